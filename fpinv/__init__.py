@@ -1,0 +1,1 @@
+"""Fourier ptychography: phaseless low-resolution frames in, one high-resolution image out."""

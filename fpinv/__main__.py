@@ -1,0 +1,3 @@
+from fpinv.cli import main
+
+main()

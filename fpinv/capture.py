@@ -1,0 +1,123 @@
+"""A capture: frames as they were stored, and the setup that gives them meaning."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from fpinv.errors import InputError
+from fpinv.setup import Setup
+
+MIN_SIDE = 8
+PRIMARIES_NM = np.array([620, 530, 460])
+
+Region = tuple[slice, slice]
+
+
+class Stack(Protocol):
+    """An array (frames, rows, columns[, 3]) that may lie on disk."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype: ...
+    def __getitem__(self, key: Any, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Capture:
+    """Make one with `fpinv.load` or `fpinv.simulate`."""
+
+    frames: Stack
+    setup: Setup
+    name: str = "frames"
+    truth: np.ndarray | None = None  # (rows, columns[, 3]), for scoring only: no solver sees it
+    dark: np.ndarray | None = None  # (rows, columns[, 3]): the mean dark frame, as stored
+
+    def __post_init__(self) -> None:
+        shape, expected = self.frames.shape, self.setup.frame_count
+        if self.frames.dtype.kind not in "uif":
+            raise InputError(f"{self.name}: holds {self.frames.dtype} values; frames must be real numbers")
+        if len(shape) < 3 or shape[3:] not in ((), (3,)):
+            raise InputError(f"{self.name}: has shape {shape}; frames must be (frames, rows, columns[, 3])")
+        if shape[0] != expected:
+            raise InputError(
+                f"{self.name}: holds {shape[0]} frames, but the setup describes {expected}; "
+                "correct the setup's grid or positions, or remove stray images"
+            )
+        top, left, rows, columns = self._crop
+        if top + rows > shape[1] or left + columns > shape[2]:
+            raise InputError(f"{self.name}: frames.crop_px leaves the {shape[1]} x {shape[2]} frames; shrink it")
+        if min(rows, columns) < MIN_SIDE:
+            raise InputError(f"{self.name}: frames of {rows} x {columns} are too small; give at least {MIN_SIDE} a side")
+        if self.dark is not None and self.dark.shape != shape[1:]:
+            raise InputError(f"{self.name}: the dark frame is {self.dark.shape}, but the frames are {shape[1:]}")
+        if self.setup.frames.bayer and len(shape) == 4:
+            raise InputError(f"{self.name}: the frames are already in colour; remove frames.bayer")
+        if self.setup.optics and len(self.setup.optics.wavelengths_um) > self._colours:
+            raise InputError(f"{self.name}: three wavelengths need RGB frames, frames.bayer, or one run for each colour")
+
+    @property
+    def _crop(self) -> tuple[int, int, int, int]:
+        return self.setup.frames.crop_px or (0, 0, self.frames.shape[1], self.frames.shape[2])
+
+    @property
+    def _colours(self) -> int:
+        return 3 if len(self.frames.shape) == 4 or self.setup.frames.bayer else 1
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """A frame's rows and columns, after the crop and the orientation."""
+        rows, columns = self._crop[2:]
+        return (columns, rows) if self.setup.frames.transpose else (rows, columns)
+
+    @property
+    def channels(self) -> list[int]:
+        """The colours to use: all for a camera array; for a microscope, the nearest to each wavelength."""
+        if self.setup.optics is None or self._colours == 1:
+            return list(range(self._colours))
+        return [int(abs(PRIMARIES_NM - 1000 * length).argmin()) for length in self.setup.optics.wavelengths_um]
+
+    def wavelengths(self) -> Iterator["Capture"]:
+        """One capture for each of a microscope's wavelengths."""
+        for length in np.atleast_1d(self.setup.microscope[0].wavelength_nm):
+            yield replace(self, setup=self.setup.changed(optics={"wavelength_nm": float(length)}), truth=None)
+
+    def unused(self) -> np.ndarray:
+        """Which frames (frames,) the setup leaves out."""
+        unused = np.isin(np.arange(self.setup.frame_count), self.setup.frames.skip)
+        if (leds := self.setup.leds) and leds.max_sine:
+            radii = np.hypot(*leds.directions().T)
+            unused |= np.array([radii[lit].min() > leds.max_sine for lit in leds.lit()])
+        return unused
+
+    def stored(self, region: Region | None = None) -> np.ndarray:
+        """(channel, frames, rows, columns) in the stored type: a region of the cropped and oriented frames."""
+        return self._view(self.frames, region)
+
+    def dark_frame(self, region: Region | None = None) -> np.ndarray | None:
+        """Like `stored`, with one frame."""
+        return None if self.dark is None else self._view(self.dark[None], region)
+
+    def filter_mask(self, region: Region | None = None) -> np.ndarray | None:
+        """Like `stored`, with one frame: which pixels of a Bayer sensor see each channel."""
+        if not (pattern := self.setup.frames.bayer):
+            return None
+        cell = np.array(["rgb".index(colour) for colour in pattern]).reshape(2, 2, 1) == np.arange(3)
+        rows, columns = self.frames.shape[1:3]
+        return self._view(np.tile(cell, (rows // 2 + 1, columns // 2 + 1, 1))[None], region)
+
+    def _view(self, stack: Stack, region: Region | None) -> np.ndarray:
+        how, (top, left, _, _) = self.setup.frames, self._crop
+        spans = []
+        for span, length, flipped in zip(
+            region or (slice(None), slice(None)), self.size, (how.flip_rows, how.flip_columns), strict=True
+        ):
+            start, stop, _ = span.indices(length)
+            spans.append((length - stop, length - start) if flipped else (start, stop))
+        (first_row, last_row), (first_column, last_column) = spans[::-1] if how.transpose else spans
+        part = stack[:, top + first_row : top + last_row, left + first_column : left + last_column]
+        part = np.moveaxis(part, 3, 0)[self.channels] if part.ndim == 4 else part[None]
+        part = part.swapaxes(2, 3) if how.transpose else part
+        return part[:, :, :: -1 if how.flip_rows else 1, :: -1 if how.flip_columns else 1]

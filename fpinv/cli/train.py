@@ -1,0 +1,156 @@
+"""`fpinv train`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from fpinv.cli.common import Device, Seed, progress_bar
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from fpinv.training.loop import Recipe
+
+DEFAULT_MINUTES = 10
+
+app = typer.Typer(help="Train a prior on your own images. Run it again to resume.", no_args_is_help=True)
+
+Images = Annotated[list[Path], Argument(help="Folders of images, or image files.", show_default=False)]
+Output = Annotated[Path | None, Option("--output", "-o", help="Folder to write. [default: out/KIND]")]
+Steps = Annotated[int | None, Option(min=1, help="Stop after this many steps in all.")]
+Minutes = Annotated[float | None, Option(min=0.001, help=f"Stop after this long. [default: {DEFAULT_MINUTES}]")]
+Batch = Annotated[int | None, Option(min=1, help="Images a step, for each process.")]
+Rate = Annotated[float | None, Option(min=1e-9, help="Peak learning rate.")]
+Width = Annotated[int | None, Option(min=1, help="Channels inside the network.")]
+Size = Annotated[int, Option(min=8, max=1024, help="Side of the training images or patches, in pixels.")]
+Sheet = Annotated[int | None, Option(min=8, help="Each file is a sheet of square images of this side.")]
+Grey = Annotated[bool, Option("--grey", help="Convert colour images to grey.")]
+Drawings = Annotated[float, Option(min=0, max=1, help="Add this share of random text, bars and shapes.")]
+
+
+@app.command()
+def glow(
+    images: Images,
+    output: Output = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    size: Size = 64,
+    patches: Annotated[bool, Option("--patches", help="Learn patches, not whole images: serves any size.")] = False,
+    preset: Annotated[Literal["small", "paper"], Option(help="paper: K = 32, L = 4, rate 1e-4.")] = "small",
+    depth: Annotated[int | None, Option(min=1, help="Steps on each scale (K).")] = None,
+    levels: Annotated[int | None, Option(min=1, help="Scales (L).")] = None,
+    width: Width = None,
+    batch: Batch = None,
+    rate: Rate = None,
+    sheet: Sheet = None,
+    grey: Grey = False,
+    drawings: Drawings = 0.0,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """A normalising flow, for --prior glow."""
+    from fpinv.training.images import read_tiles
+    from fpinv.training.recipes import GlowRecipe, PaperGlowRecipe
+
+    tiles = read_tiles(images, size, not patches, sheet, grey)
+    recipe = PaperGlowRecipe if preset == "paper" else GlowRecipe
+    sizes = _given(depth=depth, levels=levels, width=width)
+    _train(
+        lambda: recipe(tiles.shape[1], size, not patches, **sizes),
+        *(tiles, drawings, output, steps, minutes, batch, rate, device, seed),
+    )
+
+
+@app.command()
+def dcgan(
+    images: Images,
+    output: Output = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    width: Width = None,
+    batch: Batch = None,
+    rate: Rate = None,
+    sheet: Sheet = None,
+    grey: Grey = False,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """A generator of 64 x 64 images, for --prior dcgan."""
+    from fpinv.training.images import read_tiles
+    from fpinv.training.recipes import DCGANRecipe
+
+    tiles = read_tiles(images, DCGANRecipe.size, True, sheet, grey)
+    _train(
+        lambda: DCGANRecipe(tiles.shape[1], **_given(width=width)),
+        *(tiles, 0.0, output, steps, minutes, batch, rate, device, seed),
+    )
+
+
+@app.command()
+def denoiser(
+    images: Images,
+    output: Output = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    size: Size = 64,
+    width: Width = None,
+    batch: Batch = None,
+    rate: Rate = None,
+    sheet: Sheet = None,
+    grey: Grey = False,
+    drawings: Drawings = 0.0,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """A Gaussian denoiser, for --prior denoiser."""
+    from fpinv.training.images import read_tiles
+    from fpinv.training.recipes import DenoiserRecipe
+
+    tiles = read_tiles(images, size, False, sheet, grey)
+    _train(
+        lambda: DenoiserRecipe(tiles.shape[1], size, **_given(width=width)),
+        *(tiles, drawings, output, steps, minutes, batch, rate, device, seed),
+    )
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _train(
+    build: Callable[[], "Recipe"],
+    tiles: "Tensor",
+    drawn_share: float,
+    output: Path | None,
+    steps: int | None,
+    minutes: float | None,
+    batch: int | None,
+    rate: float | None,
+    device: str,
+    seed: int,
+) -> None:
+    import torch
+
+    from fpinv.devices import choose_device
+    from fpinv.networks.weights import FILE_NAME
+    from fpinv.training.drawings import drawings
+    from fpinv.training.loop import Budget, train
+
+    torch.manual_seed(seed)
+    recipe = build()
+    recipe.batch, recipe.rate = batch or recipe.batch, rate or recipe.rate
+    if count := round(drawn_share * len(tiles)):
+        tiles = torch.cat([tiles, drawings(count, tiles.shape[-1], tiles.shape[1])])
+    folder = output or Path("out", recipe.network.kind)
+    budget = Budget(steps, minutes or (None if steps else DEFAULT_MINUTES))
+    with progress_bar() as show:
+        log = train(
+            *(recipe, tiles, folder, budget, choose_device(device), seed),
+            callback=lambda done, loss: show("training", done, f"loss {loss:.4f}"),
+        )
+    if log:
+        print(", ".join(f"{name} {value:.5g}" for name, value in log[-1].items()))
+        print(f"Weights: {folder / FILE_NAME}")

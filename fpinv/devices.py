@@ -1,0 +1,75 @@
+"""Choosing a device, joining `torchrun`'s processes, and replaying a step as a CUDA graph."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+
+from fpinv.errors import InputError
+
+EAGER_CALLS = 3  # cuDNN and cuFFT choose their plans, and optimisers allocate, before anything is captured
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    """`auto` is the GPU where there is one; under `torchrun`, this process's own."""
+    name = str(name)
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    kind, _, number = name.partition(":")
+    if kind != "cuda" or not (number or "0").isdigit():
+        raise InputError(f"unknown device {name!r}; choose auto, cpu or cuda")
+    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    if index >= torch.cuda.device_count():
+        raise InputError(f"device {name} was asked for, but PyTorch finds no such GPU; use --device cpu")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def rank_and_world() -> tuple[int, int]:
+    return (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the other processes that `torchrun` started, if there are any."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+        yield
+        return
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+class Replay:
+    """Calls `step`, which must keep all its state in tensors that it changes in place.
+
+    With `capture`, the first calls run eagerly and the rest replay one CUDA graph.
+    """
+
+    def __init__(self, step: Callable[[], None], capture: bool) -> None:
+        self.step = step
+        self.stream = torch.cuda.Stream() if capture else None
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.calls = 0
+
+    def __call__(self) -> None:
+        self.calls += 1
+        if self.stream is None:
+            self.step()
+        elif self.calls <= EAGER_CALLS:
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                self.step()
+            torch.cuda.current_stream().wait_stream(self.stream)
+        else:
+            if self.graph is None:
+                self.graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
+                    self.step()
+            self.graph.replay()

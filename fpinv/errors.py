@@ -1,0 +1,28 @@
+"""The one exception that a user can mend."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Bad input. The message is one line that names the cause and the remedy."""
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+@contextmanager
+def reading(path: Path, expected: str) -> Iterator[None]:
+    """Turn whatever a format library raises on a damaged file into one line that names the file."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder; check the path")
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path}: cannot be read as {expected} ({first_line(error)}); if it is cut off or damaged, copy it again"
+        ) from error

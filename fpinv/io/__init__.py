@@ -1,0 +1,1 @@
+"""Reading captures and images; writing and reading results."""

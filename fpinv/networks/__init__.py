@@ -1,0 +1,1 @@
+"""Architectures and the loading of weights; no optimisation."""

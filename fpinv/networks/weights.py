@@ -1,0 +1,65 @@
+"""The weights file: half-precision safetensors whose metadata holds the version, the kind and the sizes."""
+
+import json
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import nn
+
+from fpinv.errors import InputError, reading
+from fpinv.files import replacing
+
+VERSION = 1
+FILE_NAME = "weights.safetensors"
+
+
+def shipped(name: str) -> Path:
+    """The path of shipped weights: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    root = package if (package / "pretrained").is_dir() else package.parent
+    return root / "pretrained" / f"{name}.safetensors"
+
+
+class Network(nn.Module):
+    """A module that can be rebuilt from `config`, its constructor's arguments."""
+
+    kind: ClassVar[str]
+    limits: ClassVar[dict[str, int]]  # so that a file's header cannot ask for an absurd allocation
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        for key, limit in self.limits.items():
+            if not 1 <= config[key] <= limit:
+                raise InputError(f"a {self.kind}'s {key} must lie between 1 and {limit}, not {config[key]}")
+        self.config = config
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            name: (value.half() if value.is_floating_point() else value).cpu().contiguous()
+            for name, value in self.state_dict().items()
+        }
+        header = {"version": VERSION, "kind": self.kind, "config": self.config}
+        with replacing(path) as scratch:
+            scratch.write_bytes(save(tensors, {"fpinv": json.dumps(header)}))
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """The frozen network in `path`, a weights file or the folder that `fpinv train` wrote."""
+        path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+        with reading(path, "safetensors weights"), safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {}).get("fpinv", "{}"))
+            if header.get("kind") != cls.kind:
+                held = f"{header['kind']} weights" if header else "no weights written by fpinv"
+                raise InputError(f"{path}: holds {held}; give weights from `fpinv train {cls.kind}`")
+            if header["version"] > VERSION:
+                raise InputError(f"{path}: written by a newer fpinv (format {header['version']}); upgrade fpinv")
+            with torch.random.fork_rng(devices=[]):
+                network = cls(**header["config"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+            if not all(value.isfinite().all() for value in tensors.values()):
+                raise InputError(f"{path}: holds weights that are not finite; train them again")
+            network.load_state_dict(tensors)
+        return network.eval().requires_grad_(False)

@@ -1,0 +1,177 @@
+"""The measurement loss, paid for only on the pixels that were measured, with a hand-written gradient."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fpinv.physics.optics import Optics, to_spectrum
+
+TINY = 1e-14  # added to intensities, so that the gradient is finite where the field is zero
+SPARSE_BELOW = 0.45  # a smaller share of measured pixels is cheaper to gather than to mask
+
+# (predicted intensity, measured amplitude), both (..., samples), to each sample's loss and to twice its derivative
+# by the intensity, which times a field is that field's gradient. The intensity may be overwritten.
+Likelihood = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+def amplitude(intensity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
+    """Half the squared difference of amplitudes."""
+    predicted = intensity.sqrt_()
+    error = predicted - measured
+    return error.square().mul_(0.5), error.div_(predicted)
+
+
+def poisson(intensity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
+    """The Poisson deviance, scaled to agree with `amplitude` near the fit."""
+    counts = measured.clamp_min(0).square_()
+    ratio = counts / intensity
+    return (intensity - counts + torch.xlogy(counts, ratio)) / 4, (1 - ratio) / 2
+
+
+LIKELIHOODS: dict[str, Likelihood] = {"amplitude": amplitude, "poisson": poisson}
+
+
+@dataclass(frozen=True)
+class Measurements:
+    amplitudes: Tensor  # (batch, channel, frames, samples)
+    weights: Tensor  # broadcasts against `amplitudes`; zero where nothing was measured
+    pixels: Tensor | None  # (batch, 1, frames, samples): indices into the flattened frame; None for all pixels
+
+    @classmethod
+    def of(cls, amplitudes: Tensor, weights: Tensor | None = None) -> "Measurements":
+        """From frames (batch, channel, frames, rows, columns), NaN where unmeasured, and weights of that shape."""
+        amplitudes = amplitudes.flatten(3)
+        if weights is None and not amplitudes.sum().isnan():
+            return cls(amplitudes, amplitudes.new_ones(len(amplitudes), 1, amplitudes.shape[2], 1), None)
+        measured = ~amplitudes.isnan()
+        weights = measured.to(amplitudes.dtype) if weights is None else weights.flatten(3) * measured
+        amplitudes, anywhere = amplitudes.nan_to_num(0), measured.any(1, keepdim=True)
+        samples = int(anywhere.sum(3).max())
+        if samples > SPARSE_BELOW * amplitudes.shape[3]:
+            return cls(amplitudes, weights, None)
+        pixels = (~anywhere).argsort(dim=3, stable=True)[..., :samples].contiguous()
+        return cls(*(dense.take_along_dim(pixels, 3) for dense in (amplitudes, weights)), pixels)
+
+    def select(self, frames: Tensor) -> "Measurements":
+        """Some frames (count,) only."""
+        pixels = None if self.pixels is None else self.pixels[:, :, frames]
+        return Measurements(self.amplitudes[:, :, frames], self.weights[:, :, frames], pixels)
+
+    def counts(self) -> Tensor:
+        """The summed weight of each frame's samples in one channel: (batch, frames)."""
+        return self.weights.mean((1, 3)) * self.amplitudes.shape[3]
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """Call it on an object (batch, channel, rows, columns) for each item's loss (batch,).
+
+    The loss is differentiable, once, in the object, the pupils and the background.
+    """
+
+    optics: Optics
+    data: Measurements
+    background: Tensor | None = None  # (batch, frames): intensity that does not come from the object
+    likelihood: Likelihood = amplitude
+    constant: Tensor | float = 0.0  # (batch,): the part of the loss that no object can change
+
+    def __call__(self, image: Tensor) -> Tensor:
+        spectrum = to_spectrum(image)
+        if not torch.is_grad_enabled():
+            return self.sweep(spectrum).sum(1) + self.constant
+        return _Loss.apply(self, spectrum, self.optics.pupils, self.background) + self.constant
+
+    def select(self, frames: Tensor) -> "Misfit":
+        """The misfit of some frames (count,) only."""
+        background = None if self.background is None else self.background[:, frames]
+        return Misfit(self.optics.select(frames), self.data.select(frames), background, self.likelihood)
+
+    def weighted(self, weights: Tensor) -> "Misfit":
+        """With each sample's weight multiplied by `weights`, which broadcasts against the amplitudes."""
+        return replace(self, data=replace(self.data, weights=self.data.weights * weights))
+
+    def curvature(self) -> Tensor:
+        """A bound on the loss's second derivative along each unit Fourier mode: (batch, 1, *shape), uncentred.
+
+        With few samples, it is the largest eigenvalue of a random matrix that counts, not the mean.
+        """
+        optics = self.optics
+        bins = optics.shape[0] * optics.shape[1]
+        counts = self.data.counts()
+        mean = torch.fft.ifftshift(optics.coverage(counts / bins), (-2, -1))
+        if self.data.pixels is None:
+            return mean
+        area = optics.pupils.detach().abs().square().sum((2, 3)).mean(1).view(-1, 1, 1, 1)
+        return (mean.sqrt() + (area / bins).sqrt()) ** 2
+
+    def compare(self, crops: Tensor, frames: slice, gradient: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        """For spectra behind the pupils (batch, channel, windows, height, width) of a run of frames: the frames'
+        losses (batch, frames), the gradient by those spectra, and twice the gradient by each intensity."""
+        optics, pixels = self.optics, self.data.pixels
+        if pixels is not None:
+            pixels = pixels[:, :, frames].repeat_interleave(optics.per_frame, 2)
+        fields = optics.propagate(crops, pixels)
+        floor = TINY if self.background is None else self.background[:, None, frames, None] + TINY
+        losses, slopes = self.likelihood(optics.incoherent_sum(fields).add_(floor), self.data.amplitudes[:, :, frames])
+        weights = self.data.weights[:, :, frames]
+        losses = losses.mul_(weights).sum((1, 3))
+        if not gradient:
+            return losses, crops, slopes
+        fields.unflatten(2, (-1, optics.per_frame)).mul_(slopes.mul_(weights)[:, :, :, None])
+        return losses, optics.backpropagate(fields, pixels), slopes
+
+    def sweep(
+        self,
+        spectrum: Tensor,
+        by_spectrum: Tensor | None = None,
+        by_pupils: Tensor | None = None,
+        by_background: Tensor | None = None,
+    ) -> Tensor:
+        """Each frame's loss (batch, frames) for a centred spectrum (batch, channel, *shape).
+
+        Fills the zeroed tensors that are given with each item's gradient.
+        """
+        optics, parts = self.optics, []
+        gradient = any(wanted is not None for wanted in (by_spectrum, by_pupils, by_background))
+        for frames in optics.chunks(spectrum.shape[0] * spectrum.shape[1]):
+            windows = optics.windows_of(frames)
+            bins, pupils = optics.bins(spectrum, windows), optics.pupils[:, None, windows]
+            crops = optics.crop(spectrum, bins)
+            losses, back, slopes = self.compare(crops * pupils, frames, gradient)
+            parts.append(losses)
+            if by_spectrum is not None:
+                optics.add(by_spectrum, bins, pupils.conj() * back)
+            if by_pupils is not None:
+                by_pupils[:, windows] = (crops.conj() * back).sum(1)
+            if by_background is not None:
+                by_background[:, frames] = slopes.sum((1, 3)) / 2
+        return torch.cat(parts, 1)
+
+    def frame_variances(self, image: Tensor) -> Tensor:
+        """Each frame's mean squared residual (batch, frames) for an object (batch, channel, *shape)."""
+        with torch.no_grad():
+            return 2 * self.sweep(to_spectrum(image)) / (image.shape[1] * self.data.counts()).clamp_min(TINY)
+
+
+class _Loss(torch.autograd.Function):
+    """Takes the gradient along with the loss, while each chunk's fields are still in the cache."""
+
+    @staticmethod
+    def forward(context: Any, misfit: Misfit, *inputs: Tensor) -> Tensor:
+        batch = len(inputs[0])
+        context.gradients = [
+            tensor.new_zeros(batch, *tensor.shape[1:]) if wanted else None
+            for tensor, wanted in zip(inputs, context.needs_input_grad[1:], strict=True)
+        ]
+        return misfit.sweep(inputs[0], *context.gradients).sum(1)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, by_loss: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *(
+            None if gradient is None else gradient * by_loss.view(-1, *[1] * (gradient.ndim - 1))
+            for gradient in context.gradients
+        )

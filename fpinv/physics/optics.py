@@ -1,0 +1,170 @@
+"""The linear operator from an object to its fields on the camera, and its adjoint."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.fft import fft, fft2, fftshift, ifft, ifft2, ifftshift
+
+Size = tuple[int, int]
+
+CPU_CHUNK = 2**17  # pixels for each thread: a chunk's fields stay in the cache
+GPU_CHUNK = 2**26
+
+
+def to_spectrum(image: Tensor) -> Tensor:
+    """(..., rows, columns) to its centred spectrum, whose zero frequency holds the mean."""
+    return fftshift(fft2(image, norm="forward"), (-2, -1))
+
+
+def to_image(spectrum: Tensor) -> Tensor:
+    """The inverse of `to_spectrum`."""
+    return ifft2(ifftshift(spectrum, (-2, -1)), norm="forward")
+
+
+def resample(image: Tensor, shape: Size) -> Tensor:
+    """A complex image (..., rows, columns) on another grid over the same field of view."""
+    if image.shape[-2:] == shape:
+        return image
+    padding = []
+    for old, new in zip(image.shape[:-3:-1], shape[::-1], strict=True):
+        before = new // 2 - old // 2
+        padding += [before, new - old - before]
+    return to_image(torch.nn.functional.pad(to_spectrum(image), padding))
+
+
+def power(field: Tensor) -> Tensor:
+    """|field|^2 for a complex tensor of any shape; several times faster than `abs`."""
+    return torch.addcmul(field.real.square(), field.imag, field.imag)
+
+
+def frequencies(shape: Size, device: torch.device) -> Tensor:
+    """The distance of each bin of an uncentred spectrum from zero: (rows, columns), in cycles a pixel."""
+    down, across = (torch.fft.fftfreq(length, device=device) for length in shape)
+    return torch.hypot(down[:, None], across)
+
+
+def blur(image: Tensor, sigma: float | Tensor) -> Tensor:
+    """A periodic Gaussian blur of (..., rows, columns); `sigma`, in pixels, broadcasts against the image."""
+    shape = (image.shape[-2], image.shape[-1])
+    blurred = ifft2(fft2(image) * torch.exp(-2 * (torch.pi * sigma * frequencies(shape, image.device)) ** 2))
+    return blurred if image.is_complex() else blurred.real
+
+
+@dataclass(frozen=True)
+class Optics:
+    """Where the windows lie and what their pupils are. A leading axis of 1 is shared by the whole batch.
+
+    Fields come back without their carrier, a phase ramp that no camera sees.
+    """
+
+    shape: Size  # the object's grid
+    grid: Size  # a field's grid, over the same field of view
+    frame: Size  # the part of `grid`, from its origin, that the camera sees
+    corners: Tensor  # (batch, windows, 2): each window's first row and column in the centred spectrum
+    pupils: Tensor  # (batch, windows, height, width), complex
+    per_frame: int = 1  # this many consecutive windows add up, incoherently, to a frame
+    real: bool = False  # whether the object is real
+
+    @property
+    def frames(self) -> int:
+        return self.corners.shape[1] // self.per_frame
+
+    def windows_of(self, frames: slice) -> slice:
+        return slice(frames.start * self.per_frame, frames.stop * self.per_frame)
+
+    def select(self, frames: Tensor) -> "Optics":
+        """The operator of some frames (count,) only."""
+        windows = (frames[:, None] * self.per_frame + torch.arange(self.per_frame, device=frames.device)).flatten()
+        return replace(self, corners=self.corners[:, windows], pupils=self.pupils[:, windows])
+
+    def chunks(self, images: int) -> Iterator[slice]:
+        """Runs of frames that are best transformed together, for `images` = batch x channel."""
+        budget = GPU_CHUNK if self.pupils.is_cuda else CPU_CHUNK * torch.get_num_threads()
+        step = max(1, budget // (images * self.per_frame * self.grid[0] * self.grid[1]))
+        return (slice(start, min(start + step, self.frames)) for start in range(0, self.frames, step))
+
+    @cached_property
+    def _starts(self) -> Tensor:
+        return self.corners[..., :1] * self.shape[1] + self.corners[..., 1:]
+
+    @cached_property
+    def _offsets(self) -> Tensor:
+        down, across = (torch.arange(length, device=self.corners.device) for length in self.pupils.shape[-2:])
+        return (down[:, None] * self.shape[1] + across).flatten()
+
+    def bins(self, spectrum: Tensor, windows: slice) -> Tensor:
+        """Where `windows` lie in a flattened spectrum (batch, channel, rows, columns): (batch, channel, bins)."""
+        return (self._starts[:, windows] + self._offsets).flatten(1)[:, None].expand(*spectrum.shape[:2], -1)
+
+    def crop(self, spectrum: Tensor, bins: Tensor) -> Tensor:
+        """(batch, channel, rows, columns) to (batch, channel, windows, height, width)."""
+        return spectrum.flatten(2).gather(2, bins).unflatten(2, (-1, *self.pupils.shape[-2:]))
+
+    def add(self, spectrum: Tensor, bins: Tensor, crops: Tensor) -> None:
+        """The adjoint of `crop`, added to `spectrum` in place."""
+        spectrum.view(*spectrum.shape[:2], -1).scatter_add_(2, bins, crops.flatten(2))
+
+    def propagate(self, crops: Tensor, pixels: Tensor | None = None) -> Tensor:
+        """(batch, channel, windows, height, width) to fields (batch, channel, windows, samples).
+
+        `pixels` (batch, 1, windows, samples) indexes the flattened frame; None takes every pixel.
+        One axis at a time, so that no transform runs over columns that hold only zeros.
+        """
+        columns = ifft(crops, self.grid[0], -2, "forward")[..., : self.frame[0], :]
+        fields = ifft(columns, self.grid[1], -1, "forward")[..., : self.frame[1]].flatten(-2)
+        return fields if pixels is None else fields.gather(3, pixels.expand(*fields.shape[:3], -1))
+
+    def backpropagate(self, fields: Tensor, pixels: Tensor | None = None) -> Tensor:
+        """The adjoint of `propagate`."""
+        if pixels is not None:
+            blank = fields.new_zeros(*fields.shape[:3], self.frame[0] * self.frame[1])
+            fields = blank.scatter_add_(3, pixels.expand_as(fields), fields)
+        height, width = self.pupils.shape[-2:]
+        columns = fft(fields.unflatten(3, self.frame), self.grid[1], -1)[..., :width]
+        return fft(columns, self.grid[0], -2)[..., :height, :]
+
+    def _fields(self, image: Tensor, pixels: Tensor | None) -> Iterator[Tensor]:
+        spectrum = to_spectrum(image)
+        for frames in self.chunks(image.shape[0] * image.shape[1]):
+            windows = self.windows_of(frames)
+            crops = self.crop(spectrum, self.bins(spectrum, windows)) * self.pupils[:, None, windows]
+            yield self.propagate(crops, None if pixels is None else pixels[:, :, windows])
+
+    def forward(self, image: Tensor, pixels: Tensor | None = None) -> Tensor:
+        """An object (batch, channel, *shape) to complex fields (batch, channel, windows, samples)."""
+        return torch.cat(list(self._fields(image, pixels)), 2)
+
+    def adjoint(self, fields: Tensor, pixels: Tensor | None = None) -> Tensor:
+        """The adjoint of `forward`."""
+        spectrum = fields.new_zeros(*fields.shape[:2], *self.shape)
+        for frames in self.chunks(fields.shape[0] * fields.shape[1]):
+            windows = self.windows_of(frames)
+            crops = self.backpropagate(fields[:, :, windows], None if pixels is None else pixels[:, :, windows])
+            self.add(spectrum, self.bins(spectrum, windows), crops * self.pupils[:, None, windows].conj())
+        image = to_image(spectrum) / (self.shape[0] * self.shape[1])
+        return image.real if self.real else image
+
+    def incoherent_sum(self, fields: Tensor) -> Tensor:
+        """Fields (batch, channel, windows, samples) to intensities (batch, channel, frames, samples)."""
+        return power(fields) if self.per_frame == 1 else power(fields).unflatten(2, (-1, self.per_frame)).sum(3)
+
+    def intensities(self, image: Tensor) -> Tensor:
+        """An object (batch, channel, *shape) to its frames (batch, channel, frames, *frame)."""
+        return torch.cat([self.incoherent_sum(part) for part in self._fields(image, None)], 2).unflatten(3, self.frame)
+
+    def coverage(self, weights: Tensor | None = None) -> Tensor:
+        """How many pupils lie over each bin of the centred spectrum: (batch, 1, *shape).
+
+        `weights` (batch, frames) counts each frame that many times.
+        """
+        passed = power(self.pupils.detach())
+        if weights is not None:
+            passed = passed * weights.repeat_interleave(self.per_frame, 1)[..., None, None]
+        count = passed.new_zeros(max(len(passed), len(self.corners)), 1, *self.shape)
+        self.add(count, self.bins(count, slice(None)), passed.expand(len(count), -1, -1, -1)[:, None])
+        if self.real:  # a real object's spectrum is its own mirror image
+            count = (count + count.flip(-2, -1).roll([1 - length % 2 for length in self.shape], (-2, -1))) / 2
+        return count

@@ -1,0 +1,190 @@
+"""What `setup.toml` says: the instrument, and how its frames were stored. docs/setup.md describes every key."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from fpinv.errors import InputError
+
+VERSION = 1
+MAX_FRAMES = 10_000
+
+Lower = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
+Positive = Annotated[float, Field(gt=0)]
+Index = Annotated[int, Field(ge=0)]
+Side = Annotated[int, Field(ge=1, le=100)]
+Wavelength = Annotated[float, Field(ge=100, le=20_000)]
+Pair = tuple[float, float]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Frames(_Table):
+    values: Annotated[Literal["amplitude", "intensity"], Lower]
+    exposures_ms: list[Positive] | None = None
+    dark_counts: float | None = None
+    dark_file: str | None = None
+    saturation_counts: Positive | None = None
+    bayer: Annotated[Literal["rggb", "bggr", "grbg", "gbrg"] | None, Lower] = None
+    crop_px: tuple[Index, Index, Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]] | None = None
+    transpose: bool = False
+    flip_rows: bool = False
+    flip_columns: bool = False
+    skip: list[Index] = []
+
+
+class Cameras(_Table):
+    grid: tuple[Side, Side]
+    aperture_px: Annotated[float, Field(ge=2, le=1e5)]
+    overlap: Annotated[float, Field(ge=0, lt=1)]
+
+    def centres(self) -> np.ndarray:
+        """Each pupil's centre (frames, 2) as (row, column), in frequency bins."""
+        return np.round(_grid(self.grid, "rows")[:, ::-1] * self.aperture_px * (1 - self.overlap))
+
+
+class Lens(_Table):
+    wavelength_nm: Wavelength | tuple[Wavelength, Wavelength, Wavelength]
+    na: Annotated[float, Field(gt=0, lt=1)]
+    magnification: Annotated[float, Field(ge=0.01, le=1000)]
+    pixel_um: Annotated[float, Field(ge=0.01, le=1000)]
+    defocus_um: float = 0.0
+
+    @property
+    def wavelengths_um(self) -> list[float]:
+        return (np.atleast_1d(self.wavelength_nm) / 1000).tolist()
+
+    @property
+    def sample_pixel_um(self) -> float:
+        return self.pixel_um / self.magnification
+
+
+class Leds(_Table):
+    height_mm: Annotated[float, Field(ge=1, le=1e4)] | None = None
+    grid: tuple[Side, Side] | None = None
+    pitch_mm: Positive | None = None
+    order: Annotated[Literal["rows", "columns", "snake", "spiral"], Lower] = "rows"
+    positions_mm: Annotated[list[Pair], Field(min_length=1, max_length=MAX_FRAMES)] | None = None
+    sines: Annotated[list[Pair], Field(min_length=1, max_length=MAX_FRAMES)] | None = None
+    offset_mm: Pair = (0.0, 0.0)
+    rotation_deg: float = 0.0
+    brightness: list[Positive] | None = None
+    patterns: Annotated[list[Annotated[list[Index], Field(min_length=1)]], Field(min_length=1)] | None = None
+    max_sine: Positive | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(way is not None for way in (self.grid, self.positions_mm, self.sines)) != 1:
+            raise ValueError("give exactly one of grid, positions_mm and sines")
+        if (self.grid is None) != (self.pitch_mm is None):
+            raise ValueError("grid and pitch_mm go together; give both, or neither")
+        if self.sines is None and self.height_mm is None:
+            raise ValueError("height_mm is missing; add the distance from the LEDs to the sample")
+        if self.sines is not None and (any(self.offset_mm) or self.rotation_deg):
+            raise ValueError("offset_mm and rotation_deg do not apply to sines; remove them")
+        directions = self.directions()
+        if np.hypot(*directions.T).max() >= 1:
+            raise ValueError("a pair of sines must be shorter than 1; are these millimetres or degrees?")
+        if self.brightness is not None and len(self.brightness) != len(directions):
+            raise ValueError(f"brightness has {len(self.brightness)} values; give one for each of {len(directions)} LEDs")
+        if self.patterns is not None and max(map(max, self.patterns)) >= len(directions):
+            raise ValueError(f"patterns name an LED that does not exist; count them from 0 to {len(directions) - 1}")
+        return self
+
+    def directions(self) -> np.ndarray:
+        """The sines (LEDs, 2), as (x, y), seen from the middle of the field."""
+        if self.sines is not None:
+            return np.array(self.sines, float)
+        on_panel = self.positions_mm if self.grid is None else _grid(self.grid, self.order) * (self.pitch_mm or 0)
+        x, y = (np.array(on_panel, float) + self.offset_mm).T
+        turned = (x + 1j * y) * np.exp(1j * np.radians(self.rotation_deg))
+        return np.stack([turned.real, turned.imag], 1) / np.hypot(abs(turned), self.height_mm or 0)[:, None]
+
+    def lit(self) -> list[list[int]]:
+        """The LEDs that are on in each frame."""
+        return self.patterns or [[led] for led in range(len(self.directions()))]
+
+
+class Setup(_Table):
+    version: Annotated[int, Field(ge=1)] = VERSION
+    frames: Frames
+    cameras: Cameras | None = None
+    optics: Lens | None = None
+    leds: Leds | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        tables = (self.cameras is not None, self.optics is not None, self.leds is not None)
+        if tables not in ((True, False, False), (False, True, True)):
+            raise ValueError("give either [cameras], or both [optics] and [leds]")
+        if max(self.frames.skip, default=0) >= self.frame_count:
+            raise ValueError(f"frames.skip names a frame that does not exist; count from 0 to {self.frame_count - 1}")
+        if self.frames.exposures_ms is not None and len(self.frames.exposures_ms) != self.frame_count:
+            raise ValueError(f"frames.exposures_ms needs one value for each of the {self.frame_count} frames")
+        return self
+
+    @property
+    def microscope(self) -> tuple[Lens, Leds]:
+        if self.optics is None or self.leds is None:
+            raise InputError("this needs an LED-array microscope, but the setup describes a camera array")
+        return self.optics, self.leds
+
+    @property
+    def frame_count(self) -> int:
+        return len(self.cameras.centres()) if self.cameras else len(self.microscope[1].lit())
+
+    @classmethod
+    def of(cls, tables: Mapping[str, Any], source: object = "setup") -> "Setup":
+        """Validate `tables`; `source` names them in the message."""
+        if isinstance(version := tables.get("version"), int) and version > VERSION:
+            raise InputError(f"{source}: version {version} is from a newer fpinv; upgrade fpinv")
+        try:
+            return cls.model_validate(tables)
+        except ValidationError as error:
+            raise InputError(f"{source}: {_explain(error)}") from error
+
+    def tables(self) -> dict[str, Any]:
+        """The inverse of `of`, without the keys that are at their defaults."""
+        return {"version": self.version, **self.model_dump(mode="json", exclude_defaults=True)}
+
+    def changed(self, **tables: Mapping[str, Any]) -> "Setup":
+        """With some keys of some tables replaced."""
+        old = self.model_dump()
+        return Setup.of(old | {name: old[name] | dict(keys) for name, keys in tables.items()})
+
+
+def _explain(error: ValidationError) -> str:
+    # A misspelt key also makes the right one missing; the misspelling is the cause.
+    problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
+    path = [part for part in problem["loc"] if isinstance(part, str)][:2]
+    key = ".".join(path)
+    if problem["type"] == "extra_forbidden":
+        tables: dict[str, type[_Table]] = {"frames": Frames, "cameras": Cameras, "optics": Lens, "leds": Leds}
+        return f"unknown key {key}; use one of {', '.join((tables[path[0]] if path[1:] else Setup).model_fields)}"
+    if problem["type"] == "missing" and isinstance(problem["loc"][-1], str):
+        return f"{key} is missing; add it"
+    if problem["type"] == "value_error":
+        return f"{key}: {problem['ctx']['error']}".lstrip(": ")
+    return f"{key} = {str(problem['input'])[:40]} is impossible ({problem['msg'].lower()}); check it and its unit"
+
+
+def _grid(shape: tuple[int, int], order: str) -> np.ndarray:
+    """Points (count, 2) as (x, y), one unit apart and centred on zero."""
+    rows, columns = shape
+    y, x = np.indices(shape)
+    if order == "columns":
+        x, y = x.T, y.T
+    elif order == "snake":
+        x = np.where(y % 2, x[:, ::-1], x)
+    points = np.stack([x.ravel(), y.ravel()], 1)
+    if order == "spiral":
+        x, y = (points - [(columns - 1) // 2, (rows - 1) // 2]).T
+        ring = np.maximum(abs(x), abs(y))
+        # Ring r starts just above its (+r, -r) corner, and runs through +y.
+        along = np.select([(x == ring) & (y > -ring), y == ring, x == -ring], [y, 2 * ring - x, 4 * ring - y], 6 * ring + x)
+        points = points[np.lexsort((along, ring))]
+    return points - [(columns - 1) / 2, (rows - 1) / 2]

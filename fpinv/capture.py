@@ -9,6 +9,7 @@ import numpy as np
 from fpinv.errors import InputError
 from fpinv.setup import Setup
 
+ALL = slice(None)
 MIN_SIDE = 8
 PRIMARIES_NM = np.array([620, 530, 460])
 
@@ -34,6 +35,7 @@ class Capture:
     name: str = "frames"
     truth: np.ndarray | None = None  # (rows, columns[, 3]), for scoring only: no solver sees it
     dark: np.ndarray | None = None  # (rows, columns[, 3]): the mean dark frame, as stored
+    notes: tuple[str, ...] = ()  # what the reader had to assume
 
     def __post_init__(self) -> None:
         shape, expected = self.frames.shape, self.setup.frame_count
@@ -92,9 +94,9 @@ class Capture:
             unused |= np.array([radii[lit].min() > leds.max_sine for lit in leds.lit()])
         return unused
 
-    def stored(self, region: Region | None = None) -> np.ndarray:
+    def stored(self, region: Region | None = None, frames: slice = ALL) -> np.ndarray:
         """(channel, frames, rows, columns) in the stored type: a region of the cropped and oriented frames."""
-        return self._view(self.frames, region)
+        return self._view(self.frames, region, frames)
 
     def dark_frame(self, region: Region | None = None) -> np.ndarray | None:
         """Like `stored`, with one frame."""
@@ -108,16 +110,16 @@ class Capture:
         rows, columns = self.frames.shape[1:3]
         return self._view(np.tile(cell, (rows // 2 + 1, columns // 2 + 1, 1))[None], region)
 
-    def _view(self, stack: Stack, region: Region | None) -> np.ndarray:
+    def _view(self, stack: Stack, region: Region | None, frames: slice = ALL) -> np.ndarray:
         how, (top, left, _, _) = self.setup.frames, self._crop
         spans = []
         for span, length, flipped in zip(
-            region or (slice(None), slice(None)), self.size, (how.flip_rows, how.flip_columns), strict=True
+            region or (ALL, ALL), self.size, (how.flip_rows, how.flip_columns), strict=True
         ):
             start, stop, _ = span.indices(length)
             spans.append((length - stop, length - start) if flipped else (start, stop))
         (first_row, last_row), (first_column, last_column) = spans[::-1] if how.transpose else spans
-        part = stack[:, top + first_row : top + last_row, left + first_column : left + last_column]
+        part = stack[frames, top + first_row : top + last_row, left + first_column : left + last_column]
         part = np.moveaxis(part, 3, 0)[self.channels] if part.ndim == 4 else part[None]
         part = part.swapaxes(2, 3) if how.transpose else part
         return part[:, :, :: -1 if how.flip_rows else 1, :: -1 if how.flip_columns else 1]

@@ -1,7 +1,8 @@
 """Writing that leaves nothing half-written."""
 
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,3 +16,15 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def written_together(folder: Path, replaces: Collection[str] = ()) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` once the block has finished. Files named in
+    `replaces` that were not written anew are then removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as scratch:
+        yield Path(scratch)
+        written = {file.replace(folder / file.name).name for file in list(Path(scratch).iterdir())}
+    for name in set(replaces) - written:
+        (folder / name).unlink(missing_ok=True)

@@ -53,6 +53,8 @@ class Lens(_Table):
     magnification: Annotated[float, Field(ge=0.01, le=1000)]
     pixel_um: Annotated[float, Field(ge=0.01, le=1000)]
     defocus_um: float = 0.0
+    aberration_rad: Annotated[list[float], Field(max_length=25)] = []
+    fading: Annotated[list[float], Field(max_length=25)] = []
 
     @property
     def wavelengths_um(self) -> list[float]:
@@ -72,6 +74,7 @@ class Leds(_Table):
     sines: Annotated[list[Pair], Field(min_length=1, max_length=MAX_FRAMES)] | None = None
     offset_mm: Pair = (0.0, 0.0)
     rotation_deg: float = 0.0
+    wavefront_radius_mm: float | None = None
     brightness: list[Positive] | None = None
     patterns: Annotated[list[Annotated[list[Index], Field(min_length=1)]], Field(min_length=1)] | None = None
     max_sine: Positive | None = None

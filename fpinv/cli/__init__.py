@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fpinv.cli import train
+from fpinv.cli import solve, tools, train
 from fpinv.errors import InputError, first_line
 
 app = typer.Typer(
@@ -14,11 +14,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (solve.solve, tools.simulate, tools.inspect, tools.compare):
+    app.command()(command)
 app.add_typer(train.app, name="train")
 
 
 def main() -> None:
     try:
         app(prog_name="fpinv")
-    except (InputError, OSError) as error:
+    except InputError as error:
+        sys.exit(f"fpinv: {first_line(error)}")
+    except (OSError, MemoryError, RuntimeError) as error:
+        # PyTorch and HDF5 report these two as plain runtime errors.
+        if "No space left" in str(error):
+            sys.exit("fpinv: the disk is full; earlier results are whole, so free some space and run again")
+        if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
+            sys.exit("fpinv: out of memory; use a smaller --tile or --batch, a crop, or fewer captures at once")
+        if isinstance(error, RuntimeError):
+            raise
         sys.exit(f"fpinv: {first_line(error)}")

@@ -1,6 +1,7 @@
 """Single pictures, and the pictures in a folder."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -52,6 +53,14 @@ def unit_range(pixels: np.ndarray) -> np.ndarray:
     return pixels.astype(np.complex64 if pixels.dtype.kind == "c" else np.float32)
 
 
-def read_image(path: str | Path) -> np.ndarray:
-    """(rows, columns) or (rows, columns, 3), with white at 1."""
-    return unit_range(read_pixels(Path(path)))
+def as_array(values: Any) -> np.ndarray:
+    """An array, or a tensor on any device."""
+    return values.numpy(force=True) if hasattr(values, "detach") else np.asarray(values)
+
+
+def read_image(image: Any) -> np.ndarray:
+    """A file, an array or a tensor as (rows, columns) or (rows, columns, 3), with white at 1."""
+    pixels = read_pixels(Path(image)) if isinstance(image, str | Path) else as_array(image)
+    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)) or pixels.dtype.kind not in "buifc":
+        raise InputError(f"an image must be numbers of shape (rows, columns[, 3]), not {pixels.dtype} {pixels.shape}")
+    return unit_range(pixels)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fpinv.physics.optics import Optics, to_spectrum
+from fpinv.physics.optics import Optics, mirror, to_spectrum
 
 TINY = 1e-14  # added to intensities, so that the gradient is finite where the field is zero
 SPARSE_BELOW = 0.45  # a smaller share of measured pixels is cheaper to gather than to mask
@@ -92,6 +92,22 @@ class Misfit:
     def weighted(self, weights: Tensor) -> "Misfit":
         """With each sample's weight multiplied by `weights`, which broadcasts against the amplitudes."""
         return replace(self, data=replace(self.data, weights=self.data.weights * weights))
+
+    def split(self, share: float, random: torch.Generator) -> tuple["Misfit", "Misfit"]:
+        """The misfits of most samples and of a random `share`, chosen by their place on the sensor."""
+        size = (self.optics.frames, self.optics.frame[0] * self.optics.frame[1])
+        chosen = (torch.rand(1, 1, *size, generator=random) < share).to(self.data.amplitudes.device)
+        if self.data.pixels is not None:
+            chosen = chosen.take_along_dim(self.data.pixels, 3)
+        return self.weighted(~chosen), replace(self.weighted(chosen), constant=0.0)
+
+    def gradient(self, spectrum: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss (batch,) at a centred spectrum (batch, channel, *shape), and the spectrum of its gradient
+        by the object."""
+        gradient = torch.zeros_like(spectrum)
+        loss = self.sweep(spectrum, gradient).sum(1) + self.constant
+        gradient /= self.optics.shape[0] * self.optics.shape[1]
+        return loss, (gradient + mirror(gradient).conj()) / 2 if self.optics.real else gradient
 
     def curvature(self) -> Tensor:
         """A bound on the loss's second derivative along each unit Fourier mode: (batch, 1, *shape), uncentred.

@@ -40,6 +40,16 @@ def power(field: Tensor) -> Tensor:
     return torch.addcmul(field.real.square(), field.imag, field.imag)
 
 
+def squared_norm(images: Tensor) -> Tensor:
+    """Of each of a batch (batch, ...) of real or complex images: (batch,)."""
+    return (torch.view_as_real(images) if images.is_complex() else images).flatten(1).square().sum(1)
+
+
+def mirror(spectrum: Tensor) -> Tensor:
+    """A centred spectrum (..., rows, columns) at the opposite frequencies."""
+    return spectrum.flip(-2, -1).roll([1 - length % 2 for length in spectrum.shape[-2:]], (-2, -1))
+
+
 def frequencies(shape: Size, device: torch.device) -> Tensor:
     """The distance of each bin of an uncentred spectrum from zero: (rows, columns), in cycles a pixel."""
     down, across = (torch.fft.fftfreq(length, device=device) for length in shape)
@@ -165,6 +175,4 @@ class Optics:
             passed = passed * weights.repeat_interleave(self.per_frame, 1)[..., None, None]
         count = passed.new_zeros(max(len(passed), len(self.corners)), 1, *self.shape)
         self.add(count, self.bins(count, slice(None)), passed.expand(len(count), -1, -1, -1)[:, None])
-        if self.real:  # a real object's spectrum is its own mirror image
-            count = (count + count.flip(-2, -1).roll([1 - length % 2 for length in self.shape], (-2, -1))) / 2
-        return count
+        return (count + mirror(count)) / 2 if self.real else count

@@ -115,7 +115,7 @@ class DCGANRecipe(Recipe):
     def validate(self, images: Tensor) -> tuple[dict[str, float], Tensor]:
         """Scored by what a prior needs: how near its range comes to images that it has not seen."""
         images = images[: 2 * SAMPLES]
-        codes = torch.zeros(len(images), CODE_LENGTH, device=images.device, requires_grad=True)
+        codes = torch.randn(len(images), CODE_LENGTH, device=images.device, requires_grad=True)
         optimiser = torch.optim.Adam([codes], 0.1)
         with torch.enable_grad(), frozen(self.network):
             for _ in range(60):

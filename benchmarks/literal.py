@@ -1,0 +1,130 @@
+"""The instruments' equations, written literally in float64. Nothing here is shared with the product."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from scipy import fft, optimize
+
+THESIS = {
+    "frames": {"values": "intensity"},
+    "optics": {"wavelength_nm": 530, "na": 0.055, "magnification": 2, "pixel_um": 6.5},
+    "leds": {"height_mm": 200, "grid": [15, 15], "pitch_mm": 6},
+}
+
+
+def camera_masks(shape, grid, aperture, overlap):
+    """Each camera's disc over the whole uncentred spectrum: (frames, rows, columns)."""
+    down, across = (fft.fftfreq(length, 1 / length) for length in shape)
+    rows, columns = (np.round((np.arange(count) - (count - 1) / 2) * aperture * (1 - overlap)) for count in grid)
+    return np.array([(down[:, None] - y) ** 2 + (across - x) ** 2 <= (aperture / 2) ** 2 for y in rows for x in columns])
+
+
+def camera_frames(image, masks):
+    """Amplitudes (frames, rows, columns) of a grey image."""
+    return np.abs(fft.ifft2(masks * fft.fft2(image)))
+
+
+@dataclass(frozen=True)
+class Microscope:
+    """The thesis's microscope, with a lab's flaws where they are set."""
+
+    grid: int = 15
+    pitch_mm: float = 6
+    height_mm: float = 200
+    wavelength_um: float = 0.53
+    na: float = 0.055
+    pixel_um: float = 3.25
+    upsample: int = 4
+    offset_mm: tuple = (0, 0)
+    rotation_deg: float = 0
+    defocus_um: float = 0
+    astigmatism: float = 0
+    whole_bins: bool = True
+
+    def sines(self):
+        """(LEDs, 2) as (x, y), row by row."""
+        y, x = (np.indices((self.grid, self.grid)).reshape(2, -1) - (self.grid - 1) / 2) * self.pitch_mm
+        place = (x + 1j * y) * np.exp(1j * np.radians(self.rotation_deg)) + complex(*self.offset_mm)
+        return np.stack([place.real, place.imag], 1) / np.hypot(abs(place), self.height_mm)[:, None]
+
+    def frames(self, field):
+        """Intensities (LEDs, rows, columns) of a periodic field."""
+        spectrum = fft.fft2(field, norm="forward")
+        size = np.array(field.shape) // self.upsample
+        per_sine = size * self.pixel_um / self.wavelength_um
+        down, across = (np.round(fft.fftfreq(length, 1 / length)).astype(int) for length in size)
+        frames = []
+        for centre in self.sines()[:, ::-1] * per_sine:
+            whole = np.round(centre).astype(int)
+            rest = np.zeros(2) if self.whole_bins else centre - whole
+            y, x = (down[:, None] - rest[0]) / per_sine[0], (across - rest[1]) / per_sine[1]
+            inside = x**2 + y**2 <= self.na**2
+            phase = 2 * np.pi * self.defocus_um / self.wavelength_um * np.sqrt(1 - inside * (x**2 + y**2))
+            pupil = inside * np.exp(1j * (phase + self.astigmatism * (x**2 - y**2) / self.na**2))
+            frames.append(abs(fft.ifft2(pupil * spectrum[np.ix_(down + whole[0], across + whole[1])], norm="forward")) ** 2)
+        return np.array(frames)
+
+
+def peer_field(amplitude, phase, side):
+    """The peers' test object from two images in [0, 1]."""
+    a, b = (
+        np.asarray(Image.fromarray(np.float32(image)).resize((side, side), Image.Resampling.LANCZOS)).clip(0, 1)
+        for image in (amplitude, phase)
+    )
+    return (0.3 + 0.7 * a) * np.exp(1.5j * b.astype(float))
+
+
+def counts(intensities, photons, random, stray=0.0, dark=0, read_noise=0.0):
+    noisy = random.poisson(photons * intensities + stray) + dark + random.normal(0, read_noise, intensities.shape)
+    return noisy.round().clip(0, 65535).astype(np.uint16)
+
+
+def flawed(amplitude, phase, seed, side=128, photons=20_000, grid=15):
+    """Counts and their true field: the middle of a wider scene, through a microscope as a lab has it.
+
+    Seed 0 has every flaw positive; other seeds draw the signs.
+    """
+    random = np.random.default_rng(seed)
+    sign = random.choice([-1, 1], 6) if seed else np.ones(6)
+    microscope = Microscope(
+        grid=grid,
+        offset_mm=(1.2 * sign[0], 0.8 * sign[1]),
+        rotation_deg=2.5 * sign[2],
+        height_mm=200 * (1 + 0.03 * sign[3]),
+        defocus_um=150 * sign[4],
+        astigmatism=0.8 * sign[5],
+        whole_bins=seed % 2 == 0,
+    )
+    field = peer_field(amplitude, phase, 8 * side)
+    middle = slice(side // 2, side // 2 + side)
+    intensities = microscope.frames(field)[:, middle, middle] * random.normal(1, 0.1, (grid**2, 1, 1))
+    return counts(intensities, photons, random, 5, 100, 2), field[2 * side : 6 * side, 2 * side : 6 * side]
+
+
+def align(field, truth, border=16):
+    """`field` and `truth` less their borders, after fitting a shift, a phase ramp and one complex factor."""
+    inner = np.s_[border : truth.shape[0] - border, border : truth.shape[1] - border]
+    down, across = fft.fftfreq(truth.shape[0])[:, None], fft.fftfreq(truth.shape[1])
+    y, x = np.arange(truth.shape[0])[:, None] / truth.shape[0], np.arange(truth.shape[1]) / truth.shape[1]
+    spectrum, target = fft.fft2(field), truth[inner]
+
+    def fitted(moves):
+        shifted = fft.ifft2(spectrum * np.exp(2j * np.pi * down * moves[0]) * np.exp(2j * np.pi * across * moves[1]))
+        moved = (shifted * np.exp(2j * np.pi * y * moves[2]) * np.exp(2j * np.pi * x * moves[3]))[inner]
+        return moved * np.vdot(moved, target) / np.vdot(moved, moved)
+
+    def peak(array):
+        place = np.array(np.unravel_index(abs(array).argmax(), array.shape))
+        return (place + np.array(array.shape) // 2) % array.shape - np.array(array.shape) // 2
+
+    shift = peak(fft.ifft2(fft.fft2(abs(field) - abs(field).mean()) * fft.fft2(abs(truth)).conj()))
+    start = [*shift, *peak(fft.fft2(truth * field.conj()))]
+    best = optimize.minimize(lambda moves: np.mean(abs(fitted(moves) - target) ** 2), start, options={"gtol": 1e-5})
+    return fitted(best.x), target
+
+
+def field_error(field, truth, border=16):
+    """The relative L2 error after `align`."""
+    fitted, target = align(field, truth, border)
+    return float(np.linalg.norm(fitted - target) / np.linalg.norm(target))

@@ -1,0 +1,89 @@
+"""A camera array's captures, from stored frames to results."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fpinv.capture import Capture
+from fpinv.errors import InputError
+from fpinv.methods import Solver
+from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
+from fpinv.physics.optics import blur
+from fpinv.problem import Problem, initial_image, per_item
+from fpinv.radiometry import Sensor
+from fpinv.result import Result
+from fpinv.solvers.driver import Monitor
+
+NATURAL_PEAKS = (0.25, 1.3)  # a scene whose peak lies here is taken to be in [0, 1] already
+
+
+def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.device, monitor: Monitor) -> list[Result]:
+    """Captures that share their cameras and their size, as one batch."""
+    options, sensors = solver.options, [Sensor.estimate(capture) for capture in captures]
+    if options.upsample not in (None, 1) or options.tile:
+        raise InputError("a camera array's image has its frames' size and is solved whole; leave out --upsample and --tile")
+    amplitudes = torch.stack([sensor.read(capture, device) for sensor, capture in zip(sensors, captures, strict=True)])
+    for values, capture in zip(amplitudes, captures, strict=True):
+        if capture.setup.frames.values == "intensity":
+            values.copy_(values.sign() * values.abs().sqrt())
+    problem, unit = camera_problem(captures, amplitudes)
+    centres = _images(problem.guess * per_item(unit))
+    if options.noise_level is not None:
+        problem = replace(problem, noise=options.noise_level / unit)
+    if options.init is not None:
+        start = initial_image(options.init, problem.shape[1:]).abs().to(device)
+        problem = replace(problem, guess=start / per_item(unit))
+    outcome = solver(problem, monitor)
+    images = outcome.estimate.clamp_min(0)
+    assert captures[0].setup.cameras
+    squares = (camera_optics(captures[0].setup.cameras, captures[0].size, device).intensities(images).sqrt_() - amplitudes).square_()
+    residuals = (squares.nansum((1, 2, 3, 4)) / amplitudes.square().nansum((1, 2, 3, 4))).sqrt().tolist()
+    by_frame, noise = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), (problem.noise * unit).tolist()
+    return [
+        Result(
+            image,
+            capture.setup,
+            {},
+            {"stop_reason": outcome.reasons[item].value, "residual": residuals[item], "noise_level": noise[item], "dark_level": sensors[item].dark_level(capture)},
+            outcome.losses[item].numpy(),
+            by_frame[item],
+            centres[item],
+        )
+        for item, (capture, image) in enumerate(zip(captures, _images(images * per_item(unit)), strict=True))
+    ]
+
+
+def _images(batch: Tensor) -> np.ndarray:
+    """(batch, channel, rows, columns) as (batch, rows, columns[, 3])."""
+    return batch.permute(0, 2, 3, 1).squeeze(3).contiguous().cpu().numpy()
+
+
+def camera_problem(captures: Sequence[Capture], amplitudes: Tensor) -> tuple[Problem, Tensor]:
+    """The problem of `amplitudes` (batch, channel, frames, rows, columns), and its unit (batch,), by which they are
+    divided in place."""
+    cameras, device = captures[0].setup.cameras, amplitudes.device
+    assert cameras
+    radii = np.hypot(*cameras.centres().T)
+    if radii.min() > cameras.aperture_px / 2:
+        raise InputError(f"{captures[0].name}: no camera sees the zero frequency; check the grid and the overlap")
+    bright = amplitudes[:, :, torch.from_numpy(radii <= cameras.aperture_px / 2)]
+    counts = (~bright.isnan()).sum(2).float()
+    for capture, count in zip(captures, counts, strict=True):
+        if not count.sum((1, 2)).all():
+            raise InputError(f"{capture.name}: the central cameras measured nothing; check the order of the frames")
+    # A normalised blur fills the gaps between the samples; a far wider one fills what it leaves.
+    sigma = per_item((1 / counts.mean((1, 2, 3))).sqrt().clamp_min(1))
+    sums = bright.nansum(2)
+    mean = sums.sum((2, 3), keepdim=True) / counts.sum((2, 3), keepdim=True)
+    guess = (blur(sums, sigma) + 1e-3 / sigma**2 * mean) / (blur(counts, sigma) + 1e-3 / sigma**2)
+    peaks = guess.flatten(1).amax(1)
+    for capture, peak in zip(captures, peaks.tolist(), strict=True):
+        if not 0 < peak < np.inf:
+            raise InputError(f"{capture.name}: the central cameras saw no light; check the order of the frames")
+    unit = torch.where((peaks > NATURAL_PEAKS[0]) & (peaks < NATURAL_PEAKS[1]), 1, peaks / 0.9)
+    amplitudes /= per_item(unit)[..., None]
+    noise = torch.tensor([camera_noise(cameras, frames) for frames in amplitudes], device=device)
+    return Problem(camera_misfit(cameras, amplitudes), guess / per_item(unit), noise), unit

@@ -1,0 +1,131 @@
+"""`fpinv solve`."""
+
+import shutil
+import sys
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fpinv.cli.common import Device, Overwrite, Seed, Settings, SetupFile, numbers, progress_bar, settings_from
+from fpinv.errors import InputError
+
+if TYPE_CHECKING:
+    from fpinv.result import Result
+
+WORK_FOLDER = ".tiles"
+INTERRUPTED = 130
+
+
+def solve(
+    data: Annotated[list[Path] | None, Argument(help="Folders or files of frames. With none, a sample is simulated.")] = None,
+    setup: SetupFile = None,
+    prior: Annotated[str, Option(help="auto, none, tv, dip, decoder, glow, dcgan, denoiser, supervised or module:Class.")] = "auto",
+    method: Annotated[str | None, Option(help="A baseline: iera, copram, block-copram, gs or epry.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Folder to write. [default: a new one in out/]")] = None,
+    device: Device = "auto",
+    seed: Seed = 0,
+    steps: Annotated[int | None, Option(help="The most steps that the prior or method takes.")] = None,
+    weights: Annotated[Path | None, Option(help="Weights from `fpinv train`.")] = None,
+    truth: Annotated[Path | None, Option(help="An image to score against. No solver sees it.")] = None,
+    calibrate: Annotated[bool, Option(help="Refine a microscope's LEDs and pupil.")] = True,
+    upsample: Annotated[int | None, Option(help="The result's pixels for each of a frame's.")] = None,
+    overwrite: Overwrite = False,
+    noise_level: Annotated[float | None, Option(help="The deviation of a measured amplitude. [default: estimated]")] = None,
+    strength: Annotated[float, Option(help="Multiplies the prior's weight.")] = 1.0,
+    init: Annotated[Path | None, Option(help="An image to start from.")] = None,
+    settings: Settings = None,
+    tile: Annotated[int | None, Option(help="A tile's side in the frames' pixels. [default: 256, above 512]")] = None,
+    unwrap: Annotated[bool, Option("--unwrap", help="Also write the unwrapped phase.")] = False,
+    refocus: Annotated[str | None, Option(metavar="Z,Z,...", help="Also write a z-stack, at these micrometres.")] = None,
+    frc: Annotated[bool, Option("--frc", help="Measure the resolution from two halves of the data.")] = False,
+) -> None:
+    """Reconstruct an image from frames."""
+    from fpinv.api import solve_each
+    from fpinv.devices import choose_device, process_group, rank_and_world
+    from fpinv.io.captures import load
+    from fpinv.io.results import check_folder
+    from fpinv.options import Options
+    from fpinv.resolution import measure_resolution
+    from fpinv.samples import sample_capture
+    from fpinv.solvers.driver import Monitor, Progress
+
+    options = Options(prior, method, device, seed, steps, weights, calibrate, upsample, noise_level, strength, init, tile, None, settings_from(settings))
+    distances = numbers(refocus, "--refocus") if refocus else []
+    names = _names(data) if data else ["sample"]
+    if output:
+        folders = [output / name for name in names] if len(names) > 1 else [output]
+    else:
+        folders = [_unused(Path("out", name), overwrite) for name in names]
+    for folder in folders:
+        check_folder(folder, overwrite)
+    captures = [load(path, setup, truth) for path in data] if data else [sample_capture(method or prior, setup, seed)]
+    if (unwrap or distances or frc) and any(capture.setup.cameras for capture in captures):
+        raise InputError("--unwrap, --refocus and --frc need a microscope's capture; leave them out")
+
+    with process_group(choose_device(device)), progress_bar() as show:
+        rank, world = rank_and_world()
+        share_tiles = len(captures) == 1
+        if not share_tiles:
+            captures, folders = captures[rank::world], folders[rank::world]
+        work_folder = (output or folders[0]) / WORK_FOLDER / str(0 if share_tiles else rank) if folders else None
+
+        def report(progress: Progress) -> None:
+            show(progress.stage, progress.share, f"loss {progress.loss.mean():.4g}")
+
+        monitor = Monitor(report)
+        with monitor.catching_interrupts():
+            for index, result in solve_each(captures, replace(options, work_folder=work_folder, shared=share_tiles), monitor):
+                if share_tiles and rank:
+                    continue
+                if frc and not monitor.interrupted:
+                    result = replace(result, summary=result.summary | measure_resolution(captures[index], result))
+                show("writing", 1, "")
+                result.save(folders[index], overwrite, unwrap, distances)
+                _print_summary(result, folders[index])
+                if monitor.interrupted:
+                    print("fpinv: interrupted; the best image so far was saved", file=sys.stderr)
+                    raise typer.Exit(INTERRUPTED)
+    if work_folder and (world == 1 or rank == 0 or not share_tiles):
+        shutil.rmtree(work_folder.parent if world == 1 or share_tiles else work_folder, ignore_errors=True)
+
+
+def _names(data: list[Path]) -> list[str]:
+    """Each capture's stem; where stems clash, with its folder's name before it."""
+    paths = [path.resolve() for path in data]
+    stems = [path.name if path.is_dir() else path.stem for path in paths]
+    counts = Counter(stem.lower() for stem in stems)
+    names = [f"{path.parent.name}-{stem}" if counts[stem.lower()] > 1 else stem for path, stem in zip(paths, stems, strict=True)]
+    if len({name.lower() for name in names}) < len(names):
+        raise InputError("two of the captures would be written to one folder; rename one, or solve them apart")
+    return names
+
+
+def _unused(folder: Path, overwrite: bool) -> Path:
+    """`folder`, or the first numbered one that holds no finished result."""
+    from fpinv.io.results import holds_result
+
+    candidates = (folder.with_name(f"{folder.name}-{number}") if number > 1 else folder for number in range(1, sys.maxsize))
+    return next(candidate for candidate in candidates if overwrite or not holds_result(candidate))
+
+
+def _print_summary(result: "Result", folder: Path) -> None:
+    summary = result.summary
+    lines = {
+        "solved": f"{summary['name']} with {summary.get('prior') or summary['method']} on {summary['device']}: "
+        f"{summary['steps']} steps ({summary['stop_reason']}), {summary['solve_seconds']:.1f} s",
+        "image": " x ".join(map(str, result.stored_field.shape)) + (f", pixels of {result.pixel_um:.4g} um" if result.pixel_um else ""),
+        "fit": f"residual {summary['residual']:.3g}, noise level {summary['noise_level']:.3g}",
+    }
+    if "psnr" in summary:
+        lines["score"] = f"PSNR {summary['psnr']:.2f} dB, SSIM {summary['ssim']:.4f}"
+    for topic in ("cleaning", "calibration"):
+        if found := ", ".join(f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}" for key, value in (summary.get(topic) or {}).items() if value):
+            lines[topic] = found
+    if "resolution_um" in summary:
+        lines["resolution"] = f"periods down to {summary['resolution_um']:.3g} um"
+    for topic, text in [*lines.items(), *(("note", note) for note in summary.get("notes", [])), ("open", folder / "report.png")]:
+        print(f"{topic:<12}{text}")

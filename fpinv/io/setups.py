@@ -1,0 +1,61 @@
+"""Reading and writing `setup.toml`, and the presets."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fpinv.errors import InputError
+from fpinv.setup import Setup
+
+FILE_NAME = "setup.toml"
+HEADER = "# Written by fpinv.\n"
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "standard": {"frames": {"values": "amplitude"}, "cameras": {"grid": [9, 9], "aperture_px": 72.75, "overlap": 0.72}},
+    "faces": {"frames": {"values": "amplitude"}, "cameras": {"grid": [9, 9], "aperture_px": 18.8, "overlap": 0.702}},
+    "microscope": {
+        "frames": {"values": "intensity"},
+        "optics": {"wavelength_nm": 530, "na": 0.055, "magnification": 2, "pixel_um": 6.5},
+        "leds": {"height_mm": 200, "grid": [15, 15], "pitch_mm": 6},
+    },
+}
+
+SetupLike = Setup | Mapping[str, Any] | str | Path
+
+
+def read_tables(setup: SetupLike) -> dict[str, Any]:
+    """A setup's tables, not yet validated, from a file, a preset's name, tables or a `Setup`."""
+    if isinstance(setup, Setup):
+        return setup.tables()
+    if isinstance(setup, Mapping):
+        return dict(setup)
+    path = Path(setup)
+    if not path.is_file():
+        if str(setup) in PRESETS:
+            return PRESETS[str(setup)]
+        raise InputError(f"{path}: no such setup file; check the path, or name a preset: {', '.join(PRESETS)}")
+    try:
+        tables = tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f'{path}: is not valid TOML ({error}); write lines like na = 0.1 or order = "rows"') from error
+    if isinstance(frames := tables.get("frames"), dict) and isinstance(frames.get("dark_file"), str):
+        frames["dark_file"] = str((path.parent / frames["dark_file"]).resolve())
+    return tables
+
+
+def source_of(setup: SetupLike) -> object:
+    """How a message names it."""
+    return setup if isinstance(setup, str | Path) else "setup"
+
+
+def read_setup(setup: SetupLike) -> Setup:
+    return Setup.of(read_tables(setup), source_of(setup))
+
+
+def write_setup(setup: Setup, path: Path) -> None:
+    path.write_text(HEADER + tomli_w.dumps(setup.tables(), indent=2), "utf-8")

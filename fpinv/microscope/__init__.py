@@ -1,0 +1,1 @@
+"""What only real LED arrays need: cleaning frames, calibration and tiles."""

@@ -1,0 +1,113 @@
+"""Finding the true microscope from the stated one."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from fpinv.microscope.brightfield import align
+from fpinv.microscope.cleaning import Cleaner, middle
+from fpinv.microscope.joint import EVERYTHING, fit_jointly
+from fpinv.microscope.panel import ORIENTATIONS, oriented
+from fpinv.microscope.scene import INNER, Scene
+from fpinv.microscope.stages import descend_on, extend, start
+from fpinv.physics.leds import Microscope, Rim
+from fpinv.physics.pupil import DEFOCUS
+from fpinv.solvers.driver import Monitor
+
+PATCH_RADIUS_BINS = 44  # the patch is sized so that the pupil has about this radius
+MARGIN_PX = 16  # enough for the geometry, though not for the slowest phase
+TRIAL_RADII, TRIAL_STEPS = 1.4, 10
+DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0.7, 1.5, 2.4)  # radians of the Zernike mode
+DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
+EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
+STEPS = (25, 12)  # on the inner frames, and on all
+
+
+@dataclass(frozen=True)
+class Calibration:
+    microscope: Microscope
+    background: Tensor  # (1, frames)
+    orientation: str = "as given"
+    changed: bool = False
+
+
+def _is_periodic(scene: Scene) -> bool:
+    """Whether the frames' opposite edges join as smoothly as neighbouring lines do, as in a simulation by FFT."""
+    frames = scene.amplitudes[:, scene.frames(TRIAL_RADII)]
+    for lines in (frames, frames.mT):
+        first, second, last, before_last = (lines[:, :, index] for index in (0, 1, -1, -2))
+        inside = ((second - first).square() + (last - before_last).square()).nanmean() / 2
+        if (first - last).square().nanmean() > 4 * inside:
+            return False
+    return True
+
+
+def _trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = TRIAL_STEPS) -> float:
+    """The residual that a short solve of the inner frames leaves under `microscope`."""
+    frames = scene.frames(TRIAL_RADII)
+    scene = scene.under(microscope, MARGIN_PX)
+    image = descend_on(scene, frames, start(scene, frames, monitor), steps, monitor)
+    return float(scene.variances(frames, image).sqrt().nanmean().nan_to_num(torch.inf))
+
+
+def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float]:
+    """The scene's microscope with the sharp rim that fits better, and its residual; infinite unless periodic."""
+    candidates = [replace(scene.microscope, rim=rim) for rim in (Rim.SHARP_ON_WHOLE_BINS, Rim.SHARP)]
+    if not _is_periodic(scene):
+        return candidates[0], math.inf
+    return min(((each, _trial(scene, each, monitor, 2 * TRIAL_STEPS)) for each in candidates), key=lambda pair: pair[1])
+
+
+def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust: bool, monitor: Monitor) -> Calibration:
+    """`whole` is the scene of the entire frames, unless they are to be tiled. Without `adjust`, the microscope
+    stays as stated, and only the model of its borders is chosen."""
+    cycles = stated.widest_na * stated.pixel_um / stated.wavelength_um
+    side = min(256, max(96, round(PATCH_RADIUS_BINS / cycles)))
+    patch = cleaner.scene([middle(cleaner.capture.size, side)], stated)
+    patch = replace(patch, vignetted=whole.vignetted) if whole else patch  # a small patch may not show it
+    sharp, residual = sharp_rim(whole, monitor) if whole else (stated, math.inf)
+    as_stated = Calibration(sharp, patch.background)
+    if residual < EXACT:
+        return as_stated
+    found = _fit(patch, monitor) if adjust else Calibration(stated, patch.background)
+    if not whole or residual == math.inf:
+        return found
+    whole = replace(whole, background=found.background)
+    candidates = [(residual / 1.03, as_stated), (DECISIVE * _trial(whole, found.microscope, monitor, 2 * TRIAL_STEPS), found)]
+    if adjust and found.orientation == "as given":
+        pupil = replace(sharp, phase=found.microscope.phase, gains=found.microscope.gains)
+        pupil, residual = sharp_rim(replace(whole, microscope=pupil), monitor)
+        candidates.append((residual, replace(found, microscope=pupil)))
+    return min(candidates, key=lambda pair: pair[0])[1]
+
+
+def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
+    """Candidates come from the bright field where it is rich enough, and are judged by short solves."""
+    stated = scene.microscope
+    if alignments := align(scene.amplitudes[0].square(), scene.vignetted[0], stated):
+        given, rival = alignments[0], max(alignments[1:], key=lambda alignment: alignment.explained)
+        turned = [(rival.orientation, rival.microscope)] if rival.explained > DECISIVE * given.explained else []
+        focused = [given.microscope]
+    else:
+        turned = [(name, replace(stated, sines=oriented(stated.sines, name))) for name in list(ORIENTATIONS)[1:]]
+        bowl = torch.eye(stated.phase.shape[1], device=stated.phase.device)[DEFOCUS]
+        focused = [replace(stated, phase=stated.phase + size * bowl) for size in DEFOCUS_TRIALS]
+    scores = [(_trial(scene, stated, monitor), "as given", stated)]
+    scores += [(_trial(scene, each, monitor), "as given", each) for each in focused]
+    scores += [(DECISIVE * _trial(scene, each, monitor), name, each) for name, each in turned]
+    return min(scores, key=lambda score: score[0])[1:]
+
+
+def _fit(scene: Scene, monitor: Monitor) -> Calibration:
+    orientation, microscope = _first_alignment(scene, monitor)
+    stated = replace(scene.microscope, sines=oriented(scene.microscope.sines, orientation))
+    scene = scene.under(microscope, MARGIN_PX)
+    inner = scene.frames(INNER)
+    image = descend_on(scene, inner, start(scene, inner, monitor), 5, monitor)
+    scene, image = fit_jointly(scene, stated, inner, image, EVERYTHING, STEPS[0], monitor)
+    image, frames = extend(scene, inner, image, monitor), scene.frames()
+    scene = scene.reweighted(scene.variances(frames, image))
+    scene, _ = fit_jointly(scene, stated, frames, image, EVERYTHING, STEPS[1], monitor)
+    return Calibration(scene.microscope, scene.background, orientation, changed=True)

@@ -1,0 +1,58 @@
+"""What a setup's numbers alone say about a microscope."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from fpinv.capture import Capture
+from fpinv.errors import InputError
+
+OVERSAMPLING = 1.2  # the amplitude has finer detail than the complex field's band
+MIN_RADIUS_BINS = 2
+
+
+@dataclass(frozen=True)
+class Design:
+    """At the shortest wavelength."""
+
+    pupil_cycles: float  # the pupil's radius, in cycles a pixel
+    overlap: float  # the area that a typical pupil shares with its nearest neighbour
+    synthetic_na: float
+    resolution_um: float  # the finest period that is passed
+    upsample: int
+
+    @classmethod
+    def of(cls, capture: Capture) -> "Design":
+        lens, leds = capture.setup.microscope
+        used = sorted({led for lit, unused in zip(leds.lit(), capture.unused(), strict=True) if not unused for led in lit})
+        if len(used) < 2:
+            raise InputError(f"{capture.name}: one LED's frame holds no phase; capture and use several")
+        sines, wavelength = leds.directions()[used], min(lens.wavelengths_um)
+        gap = min(1.0, float(np.median(KDTree(sines).query(sines, 2)[0][:, 1])) / (2 * lens.na))
+        overlap = 2 / np.pi * (np.arccos(gap) - gap * np.sqrt(1 - gap**2))
+        cycles_per_sine, synthetic = lens.sample_pixel_um / wavelength, float(np.hypot(*sines.T).max()) + lens.na
+        band = 2 * (np.abs(sines).max() + lens.na) * cycles_per_sine
+        return cls(lens.na * cycles_per_sine, float(overlap), synthetic, wavelength / synthetic, max(2, int(np.ceil(OVERSAMPLING * band))))
+
+
+def faults(capture: Capture) -> list[str]:
+    """Why the capture cannot be solved as it is stated, each with its remedy."""
+    design, (lens, leds), found = Design.of(capture), capture.setup.microscope, []
+    if design.pupil_cycles > 0.5:
+        found.append(
+            f"the frames alias: pixels of {lens.sample_pixel_um:.3g} um at the sample are wider than wavelength / "
+            f"(2 NA) = {lens.sample_pixel_um / (2 * design.pupil_cycles):.3g} um; check pixel_um, magnification and na"
+        )
+    if design.pupil_cycles * min(capture.size) < MIN_RADIUS_BINS:
+        found.append(
+            "the pupil is under two frequency bins wide; check pixel_um (it is the camera's), magnification and na, "
+            "or use larger frames"
+        )
+    if design.overlap < 0.01:
+        found.append("neighbouring pupils do not overlap; check the units of pitch_mm, positions_mm, height_mm and na")
+    if design.synthetic_na < 1.05 * lens.na:
+        found.append("all LEDs light the sample from one direction; check that positions and height are in millimetres")
+    if np.hypot(*leds.directions().T).min() > 1.2 * lens.na:
+        found.append("no LED lies inside the objective's aperture; check offset_mm, the positions and na")
+    return found

@@ -1,0 +1,111 @@
+"""From a capture to a scene: dark level, saturation, hot pixels, dead LEDs, and frames at the pupil's rim."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fpinv.capture import Capture, Region
+from fpinv.errors import InputError
+from fpinv.microscope.scene import Scene
+from fpinv.physics.leds import Microscope
+from fpinv.radiometry import Sensor, exposures, hot_pixels
+
+FLOOR_IN_READ_NOISES = 3  # added before the root is taken, which evens out the noise of dark and bright pixels
+SAMPLE_SIDE = 512  # levels are estimated on a region of at most this side
+VIGNETTING = 0.1  # of the bright field, across a frame
+DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
+
+
+def middle(size: tuple[int, int], side: int) -> Region:
+    rows, columns = (slice(max(0, (length - side) // 2), min(length, (length + side) // 2)) for length in size)
+    return rows, columns
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    """What is the same over a capture's whole field."""
+
+    capture: Capture
+    sensor: Sensor
+    bright: float  # the mean of the brightest frame, above the dark level: the solver's unit of intensity
+    levels: Tensor  # (frames,): each frame's mean in that unit; NaN for a frame that was not measured
+    dead: Tensor  # (frames,): whether its LED failed to light
+
+    @classmethod
+    def of(cls, capture: Capture, microscope: Microscope) -> "Cleaner":
+        region = middle(capture.size, SAMPLE_SIDE)
+        sensor = Sensor.estimate(capture, region)
+        values = sensor.read(capture, torch.device("cpu"), region)[0]
+        levels = values.double().nanmean((1, 2))
+        bright = float(levels.nan_to_num(0).max())
+        if (~levels.isnan()).sum() < 2 or not bright > 0:
+            raise InputError(f"{capture.name}: fewer than two frames hold usable light; check the exposure and the setup")
+        clipped = (torch.from_numpy(capture.stored(region)[0] >= sensor.saturation)).float().mean((1, 2))
+        if clipped[microscope.radii()[0].cpu() <= microscope.radii().min().cpu() + microscope.widest_na].min() > 0.9:
+            raise InputError(f"{capture.name}: the bright-field frames are saturated; capture them with less exposure")
+        levels = (levels / bright).float()
+        return cls(capture, sensor, bright, levels, _dead(levels, microscope.mapped(Tensor.cpu), sensor.read_noise / bright))
+
+    def floor(self) -> Tensor:
+        """(1, frames), in the solver's unit of intensity."""
+        return FLOOR_IN_READ_NOISES * self.sensor.read_noise / self.bright / exposures(self.capture.setup)[None]
+
+    def stored_background(self, background: Tensor) -> Tensor:
+        """A scene's background (frames,) as the camera stored it, dark level included."""
+        return (background - self.floor()[0]) * self.bright * exposures(self.capture.setup) + self.sensor.dark_level(self.capture)
+
+    def centre_frame(self) -> np.ndarray:
+        """The amplitude (rows, columns) of the most nearly axial frame that is in use."""
+        radii = Microscope.of(self.capture.setup, torch.device("cpu")).radii()[0]
+        index = int(radii.masked_fill(self.dead | self.levels.isnan(), torch.inf).argmin())
+        frame = np.nan_to_num(self.capture.stored(frames=slice(index, index + 1))[0, 0].astype(np.float32), posinf=0).clip(0)
+        return frame if self.capture.setup.frames.values == "amplitude" else np.sqrt(frame)
+
+    def summary(self) -> dict[str, object]:
+        return {
+            "dark_level": self.sensor.dark_level(self.capture),
+            "saturation": self.sensor.saturation if self.sensor.saturation < np.inf else None,
+            "dead_frames": self.dead.nonzero()[:, 0].tolist(),
+        }
+
+    def scene(self, regions: Sequence[Region | None], microscope: Microscope) -> Scene:
+        """One item for each region; they must be of one size."""
+        device = microscope.sines.device
+        intensities = torch.cat([self.sensor.read(self.capture, device, region) for region in regions]).div_(self.bright)
+        noise = self.sensor.read_noise / self.bright
+        if (hot := hot_pixels(intensities, noise)).any():
+            intensities.masked_fill_(hot[:, None], torch.nan)
+        vignetted = _vignetted(intensities, microscope)
+        floor = self.floor().to(device).repeat(len(regions), 1)
+        weights = (~self.dead & ~self.levels.isnan()).float().to(device).repeat(len(regions), 1)
+        return Scene(intensities.add_(floor[..., None, None]).clamp_min_(0).sqrt_(), floor, weights, vignetted, microscope)
+
+
+def _vignetted(intensities: Tensor, microscope: Microscope) -> Tensor:
+    """Which of frames (batch, frames, rows, columns) are lit from near the pupil's rim, and brighten from one side
+    to the other against the bright field: (batch, frames)."""
+    rows, columns = (length // 4 for length in intensities.shape[2:])
+    blocks = intensities[..., : 4 * rows, : 4 * columns].unflatten(3, (4, -1)).unflatten(2, (4, -1)).nanmean((3, 5))
+    radii = microscope.radii() / microscope.na[:, None]
+    radii = radii.where(~blocks.sum((2, 3)).isnan(), torch.inf)
+    innermost = radii <= radii.amin(1, keepdim=True) + 0.3
+    lit = blocks / blocks.where(innermost[..., None, None], torch.nan).nanmean(1, keepdim=True)
+    steps = torch.tensor([-0.3, -0.1, 0.1, 0.3], device=lit.device)  # gives the fitted change across the frame
+    change = torch.hypot((lit * steps).sum((2, 3)), (lit.mT * steps).sum((2, 3)))
+    return (change > VIGNETTING) & ((radii - 1).abs() < 0.3)
+
+
+def _dead(levels: Tensor, microscope: Microscope, read_noise: float) -> Tensor:
+    """Which frames (frames,) are far darker than all their neighbours, given their `levels` (frames,)."""
+    leds = microscope.windows()[0]
+    measured = ~levels.isnan()
+    if leds.shape[1] > 1 or measured.sum() < 9:
+        return torch.zeros_like(measured)
+    sines = microscope.sines[0, leds[:, 0]]
+    neighbours = torch.cdist(sines, sines).where(measured, torch.inf).topk(9, largest=False).indices[:, 1:]
+    dimmest = levels[neighbours].amin(1)
+    inside = (sines.norm(dim=1) < 0.8 * microscope.na) & (levels[neighbours].amax(1) > 0.5)
+    return ((levels < DEAD_SHARE * dimmest + read_noise) & (dimmest > 10 * read_noise)) | (inside & (levels < 0.003 + read_noise))

@@ -1,0 +1,183 @@
+"""A microscope's capture, from stored frames to a result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fpinv.capture import Capture
+from fpinv.errors import InputError
+from fpinv.methods import Solver
+from fpinv.microscope.calibration import Calibration, calibrate, sharp_rim
+from fpinv.microscope.checks import faults
+from fpinv.microscope.cleaning import Cleaner
+from fpinv.microscope.field_map import FieldMap
+from fpinv.microscope.levelling import Wavefront, plausible_wavefront, without_global_phase
+from fpinv.microscope.panel import oriented, pose_between
+from fpinv.microscope.scene import Scene, surrounded
+from fpinv.microscope.stages import first_estimate
+from fpinv.physics.leds import Microscope, Rim
+from fpinv.physics.optics import resample
+from fpinv.physics.pupil import DEFOCUS, defocus_modes
+from fpinv.problem import Problem, initial_image
+from fpinv.result import Calibrated, Result
+from fpinv.setup import Setup
+from fpinv.solvers.driver import Monitor, StopReason
+
+PUPIL_PICTURE = 96
+MAX_OBJECT_PIXELS = 2**26  # of one solve, tiled or not
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A batch of patches."""
+
+    fields: Tensor  # (batch, rows, columns), with the margin, in the solver's unit
+    variances: Tensor  # (batch, frames)
+    noise: Tensor  # (batch,)
+    trust: Tensor  # (batch, frames)
+    losses: list[Tensor]
+    reasons: list[StopReason]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that is settled before the field is solved for: one capture at one wavelength."""
+
+    cleaner: Cleaner
+    stated: Microscope
+    calibration: Calibration
+    field_map: FieldMap
+    upsample: int
+    whole: Scene | None  # None if the field is to be tiled
+
+    @classmethod
+    def of(cls, capture: Capture, solver: Solver, upsample: int, tiled: bool, device: torch.device, monitor: Monitor) -> "Plan":
+        if found := faults(capture):
+            raise InputError(f"{capture.name}: {found[0]}")
+        stated = Microscope.of(capture.setup, device)
+        cleaner = Cleaner.of(capture, stated)
+        whole = None if tiled else cleaner.scene([None], stated)
+        if solver.key == "method":  # the baselines run as published: periodic, and with the geometry as stated
+            plain = sharp_rim(whole, monitor)[0] if whole else replace(stated, rim=Rim.SHARP_ON_WHOLE_BINS)
+            calibration = Calibration(plain, cleaner.floor().to(device))
+        else:
+            calibration = calibrate(cleaner, stated, whole, solver.options.calibrate, monitor)
+        leds = capture.setup.microscope[1]
+        radius_mm = leds.wavefront_radius_mm or (leds.height_mm if tiled else None)
+        field_map = FieldMap(calibration.microscope, capture.size, 1e-3 / radius_mm if radius_mm else 0.0)
+        if calibration.changed and calibration.microscope.rim == Rim.SOFT:
+            field_map = field_map.refined(cleaner)
+        if whole:
+            whole = replace(whole, background=calibration.background, curvature=field_map.curvature).under(calibration.microscope)
+        return cls(cleaner, stated, calibration, field_map, upsample, whole)
+
+    def solve(self, scene: Scene, solver: Solver, monitor: Monitor, brightness: Tensor) -> Solved:
+        """Solve a batch of patches, whose units of intensity are `brightness` (batch,)."""
+        frames, options = scene.frames(), solver.options
+        fine = max(self.upsample, math.ceil(scene.microscope.showing(frames).band()))
+        grids = scene.grids(frames, fine)
+        if math.prod(grids.shape) > MAX_OBJECT_PIXELS:
+            raise InputError(f"an object of {grids.shape[0]} x {grids.shape[1]} is too large; lower --upsample or --tile")
+        problem: Problem = scene.problem(frames, grids) if solver.key == "method" else first_estimate(scene, fine, monitor)
+        if options.noise_level is not None:
+            problem = replace(problem, noise=options.noise_level / brightness.sqrt())
+        if options.init is not None:
+            start = initial_image(options.init, (1, grids.frame[0] * fine, grids.frame[1] * fine)).to(problem.guess)
+            problem = replace(problem, guess=surrounded(start, grids.shape) / brightness.sqrt().view(-1, 1, 1, 1))
+        outcome = solver(problem, monitor)
+        fields = resample(outcome.estimate, (grids.grid[0] * self.upsample, grids.grid[1] * self.upsample))[:, 0]
+        trust = torch.zeros_like(scene.weights).index_copy_(1, frames, problem.misfit.data.weights.amax((1, 3)))
+        return Solved(fields, scene.variances_in(problem, frames, outcome.estimate), problem.noise, trust, outcome.losses, outcome.reasons)
+
+    def wavefront(self, field: Tensor) -> Wavefront:
+        """What to take out of the phase of a field (rows, columns) at the middle of the frames."""
+        found, height_mm = self.calibration.microscope, self.cleaner.capture.setup.microscope[1].height_mm
+        if found.rim != Rim.SOFT:
+            return Wavefront()
+        x, y, _, _ = self.pose(found.sines[0]).tolist()
+        moved, height_um = (x, y) if self.calibration.changed else None, height_mm and 1000 * height_mm
+        pixel_um = found.pixel_um / self.upsample
+        return plausible_wavefront(field, pixel_um, found.wavelength_um, self.field_map.curvature, height_um, moved)
+
+    def pose(self, sines: Tensor) -> Tensor:
+        """The pose (4,) of the panel with `sines` (LEDs, 2), against the stated one."""
+        return pose_between(oriented(self.stated.sines[0], self.calibration.orientation), sines)
+
+    def result(self, field: Any, surround: Tensor | None, wavefront: Wavefront, solved: Solved, item: int) -> Result:
+        """`field` is the finished array; the rest is said of `item` of `solved`."""
+        cleaner, found = self.cleaner, self.calibration.microscope.mapped(Tensor.cpu)
+        capture, variances = cleaner.capture, solved.variances[item].cpu()
+        sines = found.sines[0] - torch.tensor(wavefront.tilt)
+        across = torch.linspace(-1.05, 1.05, PUPIL_PICTURE)[None, None] * found.na
+        setup = _corrected_setup(capture, found, sines) if self.calibration.changed else capture.setup
+        calibrated = Calibrated(
+            setup.changed(leds={"wavefront_radius_mm": round(1e-3 / wavefront.curvature, 2) if wavefront.curvature else None}),
+            found.rim.value,
+            found.pupils(across, across, 1.0, found.widest_na / PUPIL_PICTURE)[0, 0].numpy(),
+            cleaner.stored_background(self.calibration.background[0].cpu()).numpy(),
+            solved.trust[item].cpu().numpy(),
+            found.sines[0].numpy(),
+            None if surround is None else surround.cpu().numpy(),
+        )
+        summary = {
+            "stop_reason": solved.reasons[item].value,
+            "residual": math.sqrt(variances.nansum() / cleaner.levels[~variances.isnan()].sum()),
+            "noise_level": float(solved.noise[item]) * math.sqrt(cleaner.bright),
+            "upsample": self.upsample,
+            "cleaning": cleaner.summary(),
+            "calibration": self.changes(calibrated) if self.calibration.changed else None,
+        }
+        losses = solved.losses[item].numpy()
+        return Result(field, capture.setup, {}, summary, losses, variances.sqrt().numpy(), cleaner.centre_frame(), (calibrated,))
+
+    def changes(self, calibrated: Calibrated) -> dict[str, Any]:
+        """What calibration found, in a lab's units."""
+        (lens, leds), stated = calibrated.setup.microscope, self.cleaner.capture.setup.microscope[1]
+        x, y, closer, turn = self.pose(self.stated.sines.new_tensor(leds.directions())).tolist()
+        changes: dict[str, Any] = {"orientation": self.calibration.orientation}
+        if stated.height_mm:
+            height = stated.height_mm / math.exp(closer)
+            changes |= {"offset_mm": [round(x * height, 3), round(y * height, 3)], "height_mm": round(height, 2)}
+        else:
+            changes |= {"offset_sines": [round(x, 5), round(y, 5)], "scale": round(math.exp(closer), 4)}
+        changes |= {"rotation_deg": round(math.degrees(turn), 3), "na": lens.na, "defocus_um": lens.defocus_um}
+        changes["other_aberrations_rad"] = round(float(np.linalg.norm(lens.aberration_rad)), 3)
+        return changes | {"wavefront_radius_mm": leds.wavefront_radius_mm}
+
+
+def _corrected_setup(capture: Capture, found: Microscope, sines: Tensor) -> Setup:
+    def listed(values: Tensor, digits: int) -> list[Any]:
+        return values.double().round(decimals=digits).tolist()
+
+    per_micrometre = defocus_modes(float(found.na), found.wavelength_um)
+    defocus = round(float(found.phase[0, DEFOCUS] / per_micrometre[DEFOCUS]), 2)
+    return capture.setup.changed(
+        optics={
+            "na": round(float(found.na), 5),
+            "defocus_um": defocus,
+            "aberration_rad": listed(found.phase[0] - defocus * per_micrometre, 4),
+            "fading": listed(found.fading[0], 4),
+        },
+        leds={"grid": None, "pitch_mm": None, "order": "rows", "positions_mm": None, "offset_mm": (0, 0), "rotation_deg": 0}
+        | {"sines": listed(sines, 6), "brightness": listed(found.gains[0].square().clamp_min(1e-4), 4)},
+    )
+
+
+def solve_whole(plans: Sequence[Plan], solver: Solver, monitor: Monitor) -> list[Result]:
+    """Untiled captures whose scenes have one `Scene.kind`, as one batch."""
+    scene = Scene.batch([plan.whole for plan in plans if plan.whole])
+    brightness = scene.weights.new_tensor([plan.cleaner.bright for plan in plans], dtype=torch.float64)
+    solved = plans[0].solve(scene, solver, monitor, brightness.float())
+    results = []
+    for item, plan in enumerate(plans):
+        rows, columns = (length * plan.upsample for length in plan.cleaner.capture.size)
+        wavefront, microscope = plan.wavefront(solved.fields[item, :rows, :columns]), plan.stated
+        surround = solved.fields[item] * math.sqrt(plan.cleaner.bright)
+        field = wavefront.removed_from(surround[:rows, :columns], microscope.pixel_um / plan.upsample, microscope.wavelength_um)
+        results.append(plan.result(without_global_phase(field).cpu().numpy(), surround, wavefront, solved, item))
+    return results

@@ -1,0 +1,45 @@
+"""The contract of a prior: a `Prior` generates the object, and a `Denoiser` cleans it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class Prior(nn.Module):
+    """Subclass it with `__init__(self, problem)` and `forward()`. It is built afresh for each batch.
+
+    The solver minimises `problem.misfit(self()) + self.penalty()` over the parameters.
+    Class attributes, your own included, can be changed with `--set KEY=VALUE`.
+    """
+
+    steps: int = 500
+    optimiser: str = "adam"  # or "lbfgs", where every parameter's first axis is the batch
+    rate: float = 0.01  # Adam's peak
+    decay: float = 2.0  # Adam's rate falls as this power of a cosine; 0 holds it
+    tolerance: float = 1e-4  # L-BFGS stops when a step moves the object by less than this share of its norm
+    stops_early: bool = False  # with Adam: stop when samples held out of the loss are no longer predicted better
+    averaging: float = 0.95  # then, the memory of the running mean that is returned
+    capturable: bool = False  # whether it never reads a tensor on the host, so that a CUDA graph can replay it
+
+    def forward(self) -> Tensor:
+        """The object (batch, channel, rows, columns)."""
+        raise NotImplementedError
+
+    def penalty(self) -> Tensor | float:
+        """(batch,). Called after `forward`."""
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Denoiser:
+    """A prior from `function(images, sigma)`, which removes Gaussian noise of deviation `sigma` from real images
+    (batch, channel, rows, columns) in about [0, 1]. Any deepinv denoiser is such a function.
+
+    `sigma` is a float, and the batch is 1. With `batched`, `sigma` is a tensor (batch,), and the function must
+    never read a tensor on the host.
+    """
+
+    function: Callable[[Tensor, Any], Tensor]
+    batched: bool = False

@@ -1,0 +1,49 @@
+"""`glow` (Invertible Ptych): the image whose latent code is short and whose frames fit.
+
+The flow is a bijection, so the same loss can be descended in the code or in the image. In the code, its
+curvature spans five decades; in the image's Fourier modes it is nearly known. So the image is the unknown.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from fpinv.errors import InputError
+from fpinv.networks.weights import shipped
+from fpinv.physics.optics import frequencies
+from fpinv.priors.pixels import Pixels
+from fpinv.priors.planes import Planes
+from fpinv.problem import Problem, per_item
+
+FACE_SHAPE = (3, 64, 64)
+
+
+class GlowCode(Pixels):
+    steps = 300
+    k = 1.0
+    s0 = 0.004
+    ld = 0.0
+    st = 0.02
+
+    def __init__(self, problem: Problem) -> None:
+        from fpinv.networks.glow import Glow  # normflows is only needed here
+
+        channels, rows, columns = problem.shape[1:]
+        path = problem.weights or shipped("glow-faces" if problem.shape[1:] == FACE_SHAPE else "glow-grey")
+        glow = Glow.load(path).fold().to(problem.device)
+        trained_channels, trained_size = glow.config["channels"], glow.config["size"]
+        if trained_channels > channels or (trained_size and (rows, columns) != (trained_size, trained_size)):
+            raise InputError(
+                f"{path}: made for {trained_channels} channel(s) of {trained_size or 'any number of'} pixels a side, "
+                f"but the object has {channels} of {rows} x {columns}; leave out --weights, or train with --patches"
+            )
+        weight = problem.strength * self.k * (problem.noise**2 + self.s0**2)
+        spectrum = 0.008**2 + (self.st * 0.25 / (frequencies((rows, columns), problem.device) + 1e-3)) ** 2
+        super().__init__(problem, per_item(weight) / spectrum)
+        self.glow, self.weight, self.planes = glow, weight, Planes(problem.guess, grey=trained_channels == 1)
+        self.padding = (0, -columns % glow.stride, 0, -rows % glow.stride)
+
+    def penalty(self) -> Tensor:
+        codes, log_det = self.glow.encode(pad(self.planes.of(self.image), self.padding, mode="replicate"))
+        lengths = sum(self.planes.total(code.square()) for code in codes)
+        return self.weight * (lengths / 2 - self.ld * self.planes.total(log_det))

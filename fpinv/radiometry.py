@@ -1,0 +1,124 @@
+"""From what a sensor stored to intensities: its dark level, read noise, saturation and hot pixels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d, pad
+
+from fpinv.capture import Capture, Region
+from fpinv.errors import InputError
+from fpinv.setup import Setup
+
+SAMPLE_PIXELS = 200_000
+
+
+def as_tensor(stored: np.ndarray, device: torch.device) -> Tensor:
+    """Any real array, in single precision. Counts travel to the device in their own, smaller type."""
+    kind = stored.dtype.newbyteorder("=") if stored.dtype.itemsize <= 4 else np.dtype(np.float32)
+    with np.errstate(over="ignore"):
+        return torch.from_numpy(np.array(stored, kind, order="C")).to(device).float()
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """Levels in the unit of the stored values, or of their squares where a microscope stored amplitudes."""
+
+    dark: float = 0.0
+    read_noise: float = 0.0
+    saturation: float = np.inf  # as stored
+
+    @classmethod
+    def estimate(cls, capture: Capture, region: Region | None = None) -> "Sensor":
+        """From the frames themselves, where the setup is silent."""
+        how, counts = capture.setup.frames, capture.frames.dtype.kind in "ui"
+        stored = as_tensor(capture.stored(region), torch.device("cpu"))
+        finite = stored.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
+        if not finite.max() > 0:
+            raise InputError(f"{capture.name}: the frames hold no positive, finite value; check the exposure and the file")
+        if finite.max() == stored.nan_to_num(torch.inf, torch.inf, torch.inf).min():
+            raise InputError(f"{capture.name}: every pixel has the same value; check the exposure and the file")
+        if capture.setup.cameras and not counts:
+            return cls(saturation=how.saturation_counts or np.inf)
+        saturation = how.saturation_counts or _pile_up(finite)
+        values = cls(saturation=saturation).values(capture, region, stored).flatten(0, 1).flatten(1)
+        means = values.nanmean(1)
+        darkest = values[means.argsort()[: max(1, int((~means.isnan()).sum()) // 10)]].flatten()
+        darkest = darkest[~darkest.isnan()]
+        darkest = darkest[:: len(darkest) // SAMPLE_PIXELS + 1].double()
+        if len(darkest) < 100:
+            return cls(saturation=saturation)
+        # Signal only adds light, so the darkest frames' lower tail is read noise about the dark level.
+        three_below, two_below = darkest.quantile(torch.tensor([0.00135, 0.02275]).double()).tolist()
+        spread = two_below - three_below
+        dark = min(two_below + 2 * spread, float(darkest.median()))
+        stated = how.dark_counts is not None or capture.dark is not None
+        no_dark_field = dark > 0.6 * float(means.nan_to_num(0).max())
+        if no_dark_field:
+            return cls(saturation=saturation)
+        return cls(0.0 if stated else max(dark, 0.0), max(spread, 0.5 if counts else 0.0), saturation)
+
+    def values(self, capture: Capture, region: Region | None, stored: Tensor) -> Tensor:
+        """`stored` (channel, frames, rows, columns), which is `region` of the capture, above the dark level.
+
+        NaN marks what was not measured or cannot be trusted. A microscope's amplitudes become intensities.
+        """
+        how = capture.setup.frames
+        values = stored.nan_to_num(torch.nan, torch.nan, torch.nan)
+        if self.saturation < np.inf:
+            values.masked_fill_(stored >= self.saturation, torch.nan)
+        if (dark := capture.dark_frame(region)) is not None:
+            values -= as_tensor(dark, stored.device)
+        elif how.dark_counts:
+            values -= how.dark_counts
+        if (seen := capture.filter_mask(region)) is not None:
+            values.masked_fill_(~as_tensor(seen, stored.device).bool(), torch.nan)
+        if (unused := capture.unused()).any():
+            values[:, torch.from_numpy(unused)] = torch.nan
+        if how.values == "amplitude" and not capture.setup.cameras:
+            values *= values.abs()
+        return values.sub_(self.dark)
+
+    def dark_level(self, capture: Capture) -> float:
+        """Stated and estimated together, on average."""
+        stated = float(capture.dark.mean()) if capture.dark is not None else capture.setup.frames.dark_counts or 0.0
+        squared = capture.setup.frames.values == "amplitude" and not capture.setup.cameras
+        return self.dark + (stated**2 if squared else stated)
+
+    def read(self, capture: Capture, device: torch.device, region: Region | None = None) -> Tensor:
+        """`values` of a region, read from the capture, at the shortest exposure."""
+        values = self.values(capture, region, as_tensor(capture.stored(region), device))
+        if capture.setup.frames.exposures_ms:
+            power = 0.5 if capture.setup.cameras and capture.setup.frames.values == "amplitude" else 1
+            values /= exposures(capture.setup).to(device)[:, None, None] ** power
+        return values
+
+
+def exposures(setup: Setup) -> Tensor:
+    """Each frame's exposure (frames,), as a multiple of the shortest."""
+    times = torch.tensor(setup.frames.exposures_ms or [1.0] * setup.frame_count)
+    return times / times.min()
+
+
+def _pile_up(stored: Tensor) -> float:
+    """The largest of the values (...), if far more pixels have it than the values just below; else infinity."""
+    top = stored.max()
+    near = stored[stored > 0.9 * top]
+    at_top = int((near == top).sum())
+    levels = len(near.unique())
+    return float(top) if at_top > 3 and levels > 2 and at_top > 3 * (len(near) - at_top) / (levels - 1) else np.inf
+
+
+def hot_pixels(intensities: Tensor, read_noise: float) -> Tensor:
+    """Which pixels (batch, rows, columns) of frames (batch, frames, rows, columns) are lit even in the darkest
+    frames while their neighbours are not, as nothing that came through the lens can be."""
+    darkest = intensities.nanmean((2, 3)).argsort(1)[:, : max(3, min(8, intensities.shape[1] // 8))]
+    floor = intensities.take_along_dim(darkest[..., None, None], 1).nan_to_num(torch.inf).amin(1, keepdim=True)
+    padded = pad(floor.nan_to_num(0, 0), (1, 1, 1, 1), mode="reflect")
+    neighbours = torch.maximum(
+        max_pool2d(padded, (1, 3), 1)[..., :-2, :].maximum(max_pool2d(padded, (1, 3), 1)[..., 2:, :]),
+        padded[..., 1:-1, :-2].maximum(padded[..., 1:-1, 2:]),
+    )
+    typical = floor.nan_to_num(0, 0).abs().mean((2, 3), keepdim=True)
+    return (floor.isfinite() & (floor > 8 * neighbours.clamp_min(0) + 8 * (read_noise + typical)))[:, 0]

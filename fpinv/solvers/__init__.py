@@ -1,0 +1,1 @@
+"""The one driver loop, and the steps that it drives."""

@@ -1,0 +1,122 @@
+"""Minimising misfit plus penalty over a generator prior's parameters."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from fpinv.errors import InputError
+from fpinv.physics.optics import squared_norm
+from fpinv.priors import Prior
+from fpinv.problem import Problem, per_item
+from fpinv.solvers.driver import Step
+from fpinv.solvers.lbfgs import BatchedLBFGS
+
+WARMUP = 0.03  # share of Adam's steps
+HELD_OUT = 0.03  # share of the samples
+PATIENCE = 0.15  # share of the steps
+
+
+def descend(problem: Problem, prior: Prior, steps: int | None = None) -> Step:
+    """The step that suits `prior`."""
+    kinds = {"lbfgs": QuasiNewton, "adam": EarlyStopping if prior.stops_early else Adam}
+    if prior.optimiser not in kinds:
+        raise InputError(f"unknown optimiser {prior.optimiser!r}; choose adam or lbfgs")
+    return kinds[prior.optimiser](problem, prior, prior.steps if steps is None else steps)
+
+
+class _Descent(Step):
+    def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
+        self.prior, self.capturable = prior.to(problem.device), prior.capturable
+        self.misfit: Callable[[Tensor], Tensor] = problem.misfit
+        self.parameters = [parameter for parameter in prior.parameters() if parameter.requires_grad]
+        name = type(prior).__name__
+        if not self.parameters:
+            raise InputError(f"prior {name} has nothing to optimise; give it a torch.nn.Parameter")
+        with torch.no_grad():
+            start, penalty = prior(), torch.as_tensor(prior.penalty())
+        if not isinstance(start, Tensor) or start.shape != problem.shape:
+            got = tuple(start.shape) if isinstance(start, Tensor) else type(start).__name__
+            raise InputError(f"prior {name} returned {got}; forward() must return shape {tuple(problem.shape)}")
+        if start.is_complex() and not problem.dtype.is_complex:
+            raise InputError(f"prior {name} returned complex values; a camera array's scene is real")
+        if penalty.shape not in ((), problem.shape[:1]):
+            raise InputError(f"prior {name}'s penalty has shape {tuple(penalty.shape)}; it must be (batch,)")
+        super().__init__(start.to(problem.dtype), steps)
+
+    def evaluate(self) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The object, the loss (batch,) and its gradients."""
+        with torch.enable_grad():
+            image = self.prior().to(self.estimate.dtype)
+            loss = self.misfit(image) + self.prior.penalty()
+            gradients = torch.autograd.grad(loss.sum(), self.parameters, materialize_grads=True)
+        return image.detach(), loss.detach(), list(gradients)
+
+
+class QuasiNewton(_Descent):
+    """Stops when steps no longer move the object by `prior.tolerance` of its norm."""
+
+    def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
+        super().__init__(problem, prior, steps)
+        if any(parameter.shape[:1] != problem.shape[:1] for parameter in self.parameters):
+            raise InputError("lbfgs needs parameters whose first axis is the batch; use adam for this prior")
+        self.optimiser = BatchedLBFGS(self.parameters)
+        self.pace = torch.full_like(self.loss, 4 * prior.tolerance)
+
+    def __call__(self) -> None:
+        image, loss, gradients = self.evaluate()
+        accepted = self.optimiser.step(loss, gradients)
+        moved = (squared_norm(image - self.estimate) / squared_norm(image)).sqrt().nan_to_num(1)
+        self.pace.lerp_(moved.clamp_max(8 * self.prior.tolerance), 0.3)
+        torch.where(per_item(accepted), image, self.estimate, out=self.estimate)
+        self.loss.copy_(self.optimiser.loss)
+        self.done.copy_(self.pace < self.prior.tolerance)
+
+
+class Adam(_Descent):
+    """The rate warms up, then falls along a cosine. The answer is the iterate with the lowest loss."""
+
+    def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
+        super().__init__(problem, prior, steps)
+        progress = (torch.arange(steps, device=problem.device) + 1) / (steps + 1)
+        self.rates = prior.rate * (progress / WARMUP).clamp_max(1) * torch.cos(progress * math.pi / 2) ** prior.decay
+        self.rate, self.best = self.loss.new_zeros(()), torch.full_like(self.loss, torch.inf)
+        fused = not any(parameter.is_complex() for parameter in self.parameters)
+        self.optimiser = torch.optim.Adam(
+            self.parameters, self.rate, (0.9, 0.99), fused=fused, capturable=problem.device.type == "cuda"
+        )
+
+    def __call__(self) -> None:
+        image, loss, gradients = self.evaluate()
+        self.loss.copy_(loss)
+        self.consider(image, loss)
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(gradient)  # fused Adam needs equal layouts
+        self.rate.copy_(self.now(self.rates))
+        self.optimiser.step()
+
+    def consider(self, image: Tensor, score: Tensor) -> Tensor:
+        """Keep `image` (batch, channel, rows, columns) for the items (batch,) whose `score` is their best yet."""
+        better = score < self.best
+        self.best.copy_(score.where(better, self.best))
+        torch.where(per_item(better), image, self.estimate, out=self.estimate)
+        return better
+
+
+class EarlyStopping(Adam):
+    """For networks that would end by fitting the noise. Some samples are held out of the loss, and the answer
+    is the running mean of the iterates at the moment when it predicted them best."""
+
+    def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
+        super().__init__(problem, prior, steps)
+        self.misfit, self.held_out = problem.misfit.split(HELD_OUT, problem.generator())
+        self.mean, self.waited = self.estimate.clone(), torch.zeros_like(self.loss)
+
+    def consider(self, image: Tensor, score: Tensor) -> Tensor:
+        self.mean.lerp_(image, 1 - self.prior.averaging)
+        with torch.no_grad():
+            better = super().consider(self.mean, self.held_out(self.mean))
+        self.waited.add_(1).mul_(~better)
+        self.done.copy_(self.waited > max(PATIENCE * self.steps, 50))
+        return better

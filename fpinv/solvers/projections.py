@@ -1,0 +1,111 @@
+"""Projection methods: `gs` (Zheng et al., 2013), `epry` (Ou et al., 2014) and `iera` (Holloway et al., 2016)."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fpinv.physics.misfit import Measurements
+from fpinv.physics.optics import power, to_image, to_spectrum
+from fpinv.problem import Problem, per_item
+from fpinv.solvers.driver import Step
+
+
+class Sequential(Step):
+    """A step is one pass over the frames, from the axis outwards. Each frame's field takes the measured amplitude,
+    and its window of the spectrum takes the result."""
+
+    passes = 20
+    relaxation = 1.0
+
+    def __init__(self, problem: Problem, steps: int | None = None) -> None:
+        super().__init__(problem.guess, self.passes if steps is None else steps)
+        data, optics = problem.misfit.data, problem.misfit.optics
+        self.misfit = replace(problem.misfit, data=replace(data, weights=data.weights.clamp_max(1)))
+        self.spectrum, self.pupils = to_spectrum(problem.guess), optics.pupils
+        middle = (torch.tensor(optics.shape) - torch.tensor(optics.pupils.shape[2:])) / 2
+        radii = (optics.corners[0].cpu() - middle).norm(dim=1).view(optics.frames, -1).amin(1)
+        self.order = radii.argsort(stable=True).tolist()
+        peaks = power(optics.pupils).amax((2, 3)).unflatten(1, (optics.frames, -1)).amax(2)
+        self.rates = self.relaxation / (peaks.clamp_min(1e-6) * optics.grid[0] * optics.grid[1])
+
+    @torch.no_grad()
+    def __call__(self) -> None:
+        optics, losses = self.misfit.optics, []
+        for frame in self.order:
+            windows = optics.windows_of(slice(frame, frame + 1))
+            bins, pupils = optics.bins(self.spectrum, windows), self.pupils_of(windows)
+            crops = optics.crop(self.spectrum, bins)
+            loss, gradient, _ = self.misfit.compare(crops * pupils, slice(frame, frame + 1))
+            gradient = gradient * self.rates[:, frame, None, None, None, None].neg()
+            optics.add(self.spectrum, bins, pupils.conj() * gradient)
+            self.learn(crops, gradient, windows)
+            losses.append(loss)
+        self.loss.copy_(torch.cat(losses, 1).sum(1))
+        image = to_image(self.spectrum)
+        self.estimate.copy_(image.real if optics.real else image)
+        if optics.real:
+            self.spectrum.copy_(to_spectrum(self.estimate))
+
+    def pupils_of(self, windows: slice) -> Tensor:
+        """(batch, 1, windows, height, width)."""
+        return self.pupils[:, None, windows]
+
+    def learn(self, crops: Tensor, corrections: Tensor, windows: slice) -> None:
+        """Given a frame's windows of the spectrum and the corrections to what left their pupils, both
+        (batch, channel, windows, height, width)."""
+
+
+class EPRY(Sequential):
+    """Also recovers a free complex pupil, which multiplies the stated one."""
+
+    passes = 40
+
+    def __init__(self, problem: Problem, steps: int | None = None) -> None:
+        super().__init__(problem, steps)
+        self.aberration = self.pupils.new_ones(len(problem.guess), 1, 1, *self.pupils.shape[2:])
+        self.largest = self.loss.new_ones(len(problem.guess), 1, 1, 1, 1)
+
+    def __call__(self) -> None:
+        self.largest.copy_(power(self.spectrum).flatten(1).amax(1).view_as(self.largest))
+        super().__call__()
+
+    def pupils_of(self, windows: slice) -> Tensor:
+        return super().pupils_of(windows) * self.aberration / power(self.aberration).amax((3, 4), keepdim=True).sqrt()
+
+    def learn(self, crops: Tensor, corrections: Tensor, windows: slice) -> None:
+        change = (crops * super().pupils_of(windows)).conj() * corrections
+        self.aberration += change.sum((1, 2), keepdim=True) / self.largest
+
+
+def root_mean_square(data: Measurements, problem: Problem) -> Tensor:
+    """Of the frames, with unmeasured pixels as zeros: the published start (batch, channel, rows, columns)."""
+    squares = data.weights * data.amplitudes.square()
+    if data.pixels is None:
+        total = squares.sum(2)
+    else:
+        total = squares.new_zeros(problem.shape).flatten(2)
+        total.scatter_add_(2, data.pixels.expand_as(squares).flatten(2), squares.flatten(2))
+    return (total / problem.misfit.optics.frames).sqrt().view(problem.shape)
+
+
+class IERA(Step):
+    """All frames take the measured amplitudes at once, with unmeasured pixels as zeros, as published.
+    The answer is scaled to a peak of 1."""
+
+    rounds = 10
+    damping = 2.0
+
+    def __init__(self, problem: Problem, steps: int | None = None) -> None:
+        self.misfit = problem.misfit
+        self.image = root_mean_square(self.misfit.data, problem)
+        super().__init__(self.image, self.rounds if steps is None else steps)
+        self.coverage = self.misfit.optics.coverage(self.misfit.data.weights.amax((1, 3)))
+
+    @torch.no_grad()
+    def __call__(self) -> None:
+        optics, data = self.misfit.optics, self.misfit.data
+        fields = optics.forward(self.image, data.pixels).sgn() * (data.weights * data.amplitudes)
+        self.image.copy_(to_image(to_spectrum(optics.adjoint(fields, data.pixels)) / (self.coverage + self.damping)).real)
+        self.estimate.copy_(self.image.abs() / per_item(self.image.abs().flatten(1).amax(1)))
+        self.loss.copy_(self.misfit(self.estimate))

@@ -1,16 +1,12 @@
 """The instruments' equations, written literally in float64. Nothing here is shared with the product."""
 
-from dataclasses import dataclass
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 from scipy import fft, optimize
-
-THESIS = {
-    "frames": {"values": "intensity"},
-    "optics": {"wavelength_nm": 530, "na": 0.055, "magnification": 2, "pixel_um": 6.5},
-    "leds": {"height_mm": 200, "grid": [15, 15], "pitch_mm": 6},
-}
 
 
 def camera_masks(shape, grid, aperture, overlap):
@@ -42,6 +38,14 @@ class Microscope:
     astigmatism: float = 0
     whole_bins: bool = True
 
+    def setup(self):
+        """What its owner believes of it."""
+        return {
+            "frames": {"values": "intensity"},
+            "optics": {"wavelength_nm": 1000 * self.wavelength_um, "na": self.na, "magnification": 2, "pixel_um": 2 * self.pixel_um},
+            "leds": {"height_mm": self.height_mm, "grid": [self.grid] * 2, "pitch_mm": self.pitch_mm},
+        }
+
     def sines(self):
         """(LEDs, 2) as (x, y), row by row."""
         y, x = (np.indices((self.grid, self.grid)).reshape(2, -1) - (self.grid - 1) / 2) * self.pitch_mm
@@ -59,11 +63,15 @@ class Microscope:
             whole = np.round(centre).astype(int)
             rest = np.zeros(2) if self.whole_bins else centre - whole
             y, x = (down[:, None] - rest[0]) / per_sine[0], (across - rest[1]) / per_sine[1]
-            inside = x**2 + y**2 <= self.na**2
-            phase = 2 * np.pi * self.defocus_um / self.wavelength_um * np.sqrt(1 - inside * (x**2 + y**2))
-            pupil = inside * np.exp(1j * (phase + self.astigmatism * (x**2 - y**2) / self.na**2))
+            pupil = x**2 + y**2 <= self.na**2
+            if self.defocus_um or self.astigmatism:
+                phase = 2 * np.pi * self.defocus_um / self.wavelength_um * np.sqrt(1 - pupil * (x**2 + y**2))
+                pupil = pupil * np.exp(1j * (phase + self.astigmatism * (x**2 - y**2) / self.na**2))
             frames.append(abs(fft.ifft2(pupil * spectrum[np.ix_(down + whole[0], across + whole[1])], norm="forward")) ** 2)
         return np.array(frames)
+
+
+THESIS = Microscope().setup()
 
 
 def peer_field(amplitude, phase, side):
@@ -102,6 +110,28 @@ def flawed(amplitude, phase, seed, side=128, photons=20_000, grid=15):
     return counts(intensities, photons, random, 5, 100, 2), field[2 * side : 6 * side, 2 * side : 6 * side]
 
 
+def wide_frames(field, microscope, photons=20_000, block=256, margin=64, workers=2):
+    """Counts (LEDs, rows, columns) of a wide field under near LEDs, whose light diverges. Each block is lit at
+    its own angles, by a wavefront with the panel's height as its radius."""
+    up, size = microscope.upsample, np.array(field.shape) // microscope.upsample
+    padded = np.pad(field, margin * up, "reflect")
+    frames = np.empty((microscope.grid**2, *size), np.uint16)
+    place = (np.arange((block + 2 * margin) * up) - (block / 2 + margin) * up) * microscope.pixel_um / up
+    bowl = np.exp(1j * np.pi * place**2 / (microscope.wavelength_um * 1e3 * microscope.height_mm)).astype(field.dtype)
+
+    def expose(corner):
+        top, left = corner
+        y, x = (np.array(corner) + (block - size) / 2) * microscope.pixel_um / 1e3
+        local = replace(microscope, offset_mm=(microscope.offset_mm[0] - x, microscope.offset_mm[1] - y), whole_bins=False)
+        part = padded[top * up :, left * up :][: len(bowl), : len(bowl)] * bowl * bowl[:, None]
+        intensities = local.frames(part)[:, margin:-margin, margin:-margin]
+        frames[:, top : top + block, left : left + block] = counts(intensities, photons, np.random.default_rng(corner))
+
+    with ThreadPoolExecutor(workers) as pool:
+        list(pool.map(expose, itertools.product(range(0, size[0], block), range(0, size[1], block))))
+    return frames
+
+
 def align(field, truth, border=16):
     """`field` and `truth` less their borders, after fitting a shift, a phase ramp and one complex factor."""
     inner = np.s_[border : truth.shape[0] - border, border : truth.shape[1] - border]
@@ -128,3 +158,9 @@ def field_error(field, truth, border=16):
     """The relative L2 error after `align`."""
     fitted, target = align(field, truth, border)
     return float(np.linalg.norm(fitted - target) / np.linalg.norm(target))
+
+
+def amplitude_psnr(field, truth, border=16):
+    """In dB, with a peak of 1, after `align`."""
+    fitted, target = align(field, truth, border)
+    return float(-10 * np.log10(np.mean((abs(fitted) - abs(target)) ** 2)))

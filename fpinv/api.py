@@ -81,8 +81,9 @@ def _solve_microscopes(captures: Sequence[Capture], solver: Solver, device: torc
     """Each wavelength of each capture is calibrated alone; those that then have one shape are solved together."""
     options, plans, owners = solver.options, [], []
     for index, capture in enumerate(captures):
-        upsample = options.upsample or Design.of(capture).upsample
-        for part in capture.wavelengths():
+        upsample = options.upsample or Design.of(capture.setup).upsample
+        for setup in capture.setup.by_wavelength():
+            part = replace(capture, setup=setup, truth=None)
             plans.append(Plan.of(part, solver, upsample, needs_tiles(capture, options), device, monitor))
             owners.append(index)
     parts = {index: solve_tiled(plan, solver, monitor) for index, plan in enumerate(plans) if not plan.whole}

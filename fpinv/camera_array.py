@@ -86,4 +86,7 @@ def camera_problem(captures: Sequence[Capture], amplitudes: Tensor) -> tuple[Pro
     unit = torch.where((peaks > NATURAL_PEAKS[0]) & (peaks < NATURAL_PEAKS[1]), 1, peaks / 0.9)
     amplitudes /= per_item(unit)[..., None]
     noise = torch.tensor([camera_noise(cameras, frames) for frames in amplitudes], device=device)
+    # Twins round alike, so they hide the noise that rounding adds.
+    rounded = [capture.frames.dtype.kind in "ui" and capture.setup.frames.values == "amplitude" for capture in captures]
+    noise = noise.maximum(torch.tensor(rounded, device=device) / 12**0.5 / unit)
     return Problem(camera_misfit(cameras, amplitudes), guess / per_item(unit), noise), unit

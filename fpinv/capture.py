@@ -1,7 +1,6 @@
 """A capture: frames as they were stored, and the setup that gives them meaning."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -80,19 +79,6 @@ class Capture:
         if self.setup.optics is None or self._colours == 1:
             return list(range(self._colours))
         return [int(abs(PRIMARIES_NM - 1000 * length).argmin()) for length in self.setup.optics.wavelengths_um]
-
-    def wavelengths(self) -> Iterator["Capture"]:
-        """One capture for each of a microscope's wavelengths."""
-        for length in np.atleast_1d(self.setup.microscope[0].wavelength_nm):
-            yield replace(self, setup=self.setup.changed(optics={"wavelength_nm": float(length)}), truth=None)
-
-    def unused(self) -> np.ndarray:
-        """Which frames (frames,) the setup leaves out."""
-        unused = np.isin(np.arange(self.setup.frame_count), self.setup.frames.skip)
-        if (leds := self.setup.leds) and leds.max_sine:
-            radii = np.hypot(*leds.directions().T)
-            unused |= np.array([radii[lit].min() > leds.max_sine for lit in leds.lit()])
-        return unused
 
     def stored(self, region: Region | None = None, frames: slice = ALL) -> np.ndarray:
         """(channel, frames, rows, columns) in the stored type: a region of the cropped and oriented frames."""

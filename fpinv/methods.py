@@ -1,8 +1,11 @@
 """The names of the priors and the baselines, and how a name becomes a run of the driver."""
 
+import json
+import os
 import pkgutil
 import runpy
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,13 +15,15 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from fpinv.errors import InputError, first_line
+from fpinv.networks.weights import weights_file
 from fpinv.options import Options
 from fpinv.physics.misfit import LIKELIHOODS
 from fpinv.priors import Denoiser, Prior
+from fpinv.priors.supervised import load_generator
 from fpinv.priors.tv import TotalVariation
 from fpinv.problem import Problem
 from fpinv.solvers.descent import descend
-from fpinv.solvers.driver import Monitor, Outcome, drive
+from fpinv.solvers.driver import Monitor, Outcome, Step, drive
 from fpinv.solvers.plug_and_play import PlugAndPlay
 
 PRIORS = {
@@ -39,15 +44,15 @@ METHODS = {
     "epry": "fpinv.solvers.projections:EPRY",
 }
 TRAINED = ("glow", "dcgan", "denoiser", "supervised")
-WARM_STARTED = ("tv", "dip", "decoder", "glow", "denoiser")
-WARM_START = ((0.05, 20), (0.015, 30))  # total variation as for this much noise, for this many steps
+WARM_STARTED = ("tv", "dip", "decoder", "glow", "denoiser", "supervised")
+CAMERA_STAGES: list[tuple[float, int | None]] = [(0.02, 25), (0.006, 50), (0.002, 75)]  # total variation as for this much noise, for this many steps
 
 
 class Solver:
     """What `options` ask for. Whatever can be refused is refused here, before any work is done."""
 
     def __init__(self, options: Options, microscope: bool) -> None:
-        self.options, self.microscope = options, microscope
+        self.options, self.microscope, self.nonce = options, microscope, os.urandom(8)
         self.key = "method" if options.method else "prior"
         asked = options.method or options.prior
         if asked == "auto" and not options.method:
@@ -71,6 +76,7 @@ class Solver:
             raise InputError(f"unknown likelihood {likelihood!r}; choose {' or '.join(LIKELIHOODS)}")
         self.likelihood = LIKELIHOODS[likelihood]
         self.kind = _configured(self.target if isinstance(self.target, type) else PlugAndPlay, settings, self.name)
+        self.generator = load_generator(options.weights) if self.name == "supervised" else None
 
     def __call__(self, problem: Problem, monitor: Monitor) -> Outcome:
         options = self.options
@@ -80,8 +86,10 @@ class Solver:
             seed=options.seed,
             weights=Path(options.weights) if options.weights else None,
         )
-        if self.name in WARM_STARTED and not self.microscope and options.init is None:
-            problem = warm_started(problem, monitor)
+        if self.name in WARM_STARTED and options.init is None and options.steps != 0:
+            problem = self._warm_started(problem, monitor)
+        if self.generator and options.steps == 0:  # the guess is the generator's answer
+            return drive(Step(problem.guess, 0), monitor)
         problem = replace(problem, strength=options.strength)
         with self._blaming_own_code():
             if issubclass(self.kind, Prior):
@@ -92,6 +100,32 @@ class Solver:
                 step = self.kind(problem, options.steps)
             return drive(step, monitor)
 
+    def _warm_started(self, problem: Problem, monitor: Monitor) -> Problem:
+        """With a guess that fits the frames under total variation.
+
+        For a camera array the smoothing starts strong, which finds the dark field's phases from afar. A microscope's
+        guess fits already, noise and all, and the networks know noise less coarse than that.
+        """
+        stages = [(0.0, None)] * (self.name != "tv") if self.microscope else CAMERA_STAGES
+        for level, steps in stages:
+            eased = replace(problem, noise=problem.noise.clamp_min(level), strength=0.5 if self.generator else 1.0)
+            outcome = drive(descend(eased, TotalVariation(eased), steps), monitor, "starting")
+            problem = replace(problem, guess=outcome.estimate)
+        return problem
+
+    def fingerprint(self) -> int:
+        """Changes with the options, the weights, and the code of a user's own prior."""
+        described = self.options.described() | {"device": None, "work_folder": None, "shared": None}
+        checksum = zlib.crc32(json.dumps([self.name, described]).encode())
+        if self.options.weights:
+            checksum = zlib.crc32(weights_file(self.options.weights).read_bytes(), checksum)
+        if not self.own:
+            return checksum
+        # Its source file is all that can be known of it; without one, it never counts as unchanged.
+        code = getattr(self.target.function if isinstance(self.target, Denoiser) else self.target.__init__, "__code__", None)
+        source = Path(code.co_filename) if code else None
+        return zlib.crc32(source.read_bytes() if source and source.is_file() else self.nonce, checksum)
+
     @contextmanager
     def _blaming_own_code(self) -> Iterator[None]:
         try:
@@ -100,14 +134,6 @@ class Solver:
             if self.own and not isinstance(error, InputError):
                 raise InputError(f"prior {self.name} raised {type(error).__name__}: {first_line(error)}") from error
             raise
-
-
-def warm_started(problem: Problem, monitor: Monitor) -> Problem:
-    """With a guess that fits the data. A strong smoothing finds the dark field's phases from afar."""
-    for level, steps in WARM_START:
-        eased = replace(problem, noise=problem.noise.clamp_min(level))
-        problem = replace(problem, guess=drive(descend(eased, TotalVariation(eased), steps), monitor, "starting").estimate)
-    return problem
 
 
 def _own_prior(asked: Any) -> Any:

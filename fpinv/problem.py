@@ -23,6 +23,7 @@ class Problem:
     guess: Tensor  # (batch, channel, rows, columns); real for a camera array, complex for a microscope
     noise: Tensor  # (batch,): the deviation of a measured amplitude
     strength: float = 1.0  # a prior multiplies its own weight by this
+    hasty: bool = False  # whether the field is so large that the default steps should be few
     seed: int = 0
     weights: Path | None = None
 

@@ -47,16 +47,13 @@ class Sensor:
         darkest = values[means.argsort()[: max(1, int((~means.isnan()).sum()) // 10)]].flatten()
         darkest = darkest[~darkest.isnan()]
         darkest = darkest[:: len(darkest) // SAMPLE_PIXELS + 1].double()
-        if len(darkest) < 100:
+        if len(darkest) < 100 or not _has_dark_field(capture.setup, ~means.view(len(stored), -1)[0].isnan().numpy()):
             return cls(saturation=saturation)
         # Signal only adds light, so the darkest frames' lower tail is read noise about the dark level.
         three_below, two_below = darkest.quantile(torch.tensor([0.00135, 0.02275]).double()).tolist()
         spread = two_below - three_below
         dark = min(two_below + 2 * spread, float(darkest.median()))
         stated = how.dark_counts is not None or capture.dark is not None
-        no_dark_field = dark > 0.6 * float(means.nan_to_num(0).max())
-        if no_dark_field:
-            return cls(saturation=saturation)
         return cls(0.0 if stated else max(dark, 0.0), max(spread, 0.5 if counts else 0.0), saturation)
 
     def values(self, capture: Capture, region: Region | None, stored: Tensor) -> Tensor:
@@ -74,7 +71,7 @@ class Sensor:
             values -= how.dark_counts
         if (seen := capture.filter_mask(region)) is not None:
             values.masked_fill_(~as_tensor(seen, stored.device).bool(), torch.nan)
-        if (unused := capture.unused()).any():
+        if (unused := capture.setup.unused()).any():
             values[:, torch.from_numpy(unused)] = torch.nan
         if how.values == "amplitude" and not capture.setup.cameras:
             values *= values.abs()
@@ -99,6 +96,16 @@ def exposures(setup: Setup) -> Tensor:
     """Each frame's exposure (frames,), as a multiple of the shortest."""
     times = torch.tensor(setup.frames.exposures_ms or [1.0] * setup.frame_count)
     return times / times.min()
+
+
+def _has_dark_field(setup: Setup, measured: np.ndarray) -> bool:
+    """Whether a tenth of the `measured` frames (frames,) get no direct light, and so show the dark level."""
+    if setup.cameras:
+        radii = np.hypot(*setup.cameras.centres().T) / (setup.cameras.aperture_px / 2)
+    else:
+        lens, leds = setup.microscope
+        radii = leds.radii() / lens.na
+    return bool((radii[measured] > 1.15).sum() >= 0.1 * measured.sum())
 
 
 def _pile_up(stored: Tensor) -> float:

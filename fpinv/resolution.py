@@ -36,6 +36,6 @@ def measure_resolution(capture: Capture, result: Result) -> dict[str, Any]:
     solved = solve(halves, "none", calibrate=False, upsample=result.upsample, device=result.options["device"])
     cycles, correlation = ring_correlation(*(half.field for half in solved))
     per_um = cycles * result.upsample / found.microscope[0].sample_pixel_um
-    limit = 1 / Design.of(part).resolution_um
+    limit = 1 / Design.of(found).resolution_um
     agreed = min([limit, *per_um[1:][correlation[1:] < THRESHOLD][:1]])
     return {"resolution_um": float(1 / agreed), "frc": {"cycles_per_um": per_um.round(5).tolist(), "correlation": correlation.round(4).tolist()}}

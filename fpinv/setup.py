@@ -107,6 +107,11 @@ class Leds(_Table):
         turned = (x + 1j * y) * np.exp(1j * np.radians(self.rotation_deg))
         return np.stack([turned.real, turned.imag], 1) / np.hypot(abs(turned), self.height_mm or 0)[:, None]
 
+    def radii(self) -> np.ndarray:
+        """How far off the axis the innermost LED of each frame is: (frames,), as a sine."""
+        radii = np.hypot(*self.directions().T)
+        return np.array([radii[lit].min() for lit in self.lit()])
+
     def lit(self) -> list[list[int]]:
         """The LEDs that are on in each frame."""
         return self.patterns or [[led] for led in range(len(self.directions()))]
@@ -139,6 +144,17 @@ class Setup(_Table):
     @property
     def frame_count(self) -> int:
         return len(self.cameras.centres()) if self.cameras else len(self.microscope[1].lit())
+
+    def by_wavelength(self) -> list["Setup"]:
+        """One setup for each of a microscope's wavelengths."""
+        return [self.changed(optics={"wavelength_nm": each}) for each in np.atleast_1d(self.microscope[0].wavelength_nm).tolist()]
+
+    def unused(self) -> np.ndarray:
+        """Which frames (frames,) are left out."""
+        unused = np.isin(np.arange(self.frame_count), self.frames.skip)
+        if (leds := self.leds) and leds.max_sine:
+            unused |= leds.radii() > leds.max_sine
+        return unused
 
     @classmethod
     def of(cls, tables: Mapping[str, Any], source: object = "setup") -> "Setup":

@@ -91,18 +91,17 @@ def _microscope_intensities(
         raise InputError(f"{name}: the amplitude is {planes[0].shape[:2]} and the phase {planes[1].shape[:2]}; crop one")
     planes = [np.atleast_3d(plane @ LUMA if plane.ndim == 3 and colours == 1 else plane) for plane in planes]
     field = planes[0] * (np.exp(2j * np.pi * planes[1]) if planes[1:] else 1)
-    blank = Capture(np.broadcast_to(np.float32(0), (setup.frame_count, *image.shape[:2], 3)), setup.changed(frames={"crop_px": None, "bayer": None}), name)
-    if found := faults(blank):
+    if found := faults(setup, image.shape[:2]):
         raise InputError(f"{name}: {found[0]}")
-    upsample = upsample or Design.of(blank).upsample
+    upsample = upsample or Design.of(setup).upsample
     size = (image.shape[0] // upsample, image.shape[1] // upsample)
     if min(size) < 8:
         raise InputError(f"{name}: too small to be shrunk {upsample} times; give at least {8 * upsample} pixels a side")
     shape = (size[0] * upsample, size[1] * upsample)
     field = np.broadcast_to(field[: shape[0], : shape[1]], (*shape, colours)).astype(np.complex64)
     frames = [
-        replace(Microscope.of(part.setup, CPU), rim=Rim.SHARP).intensities(plane[None, None], Grids(size, size, shape))[0]
-        for part, plane in zip(blank.wavelengths(), channels_first(field)[0], strict=True)
+        replace(Microscope.of(part, CPU), rim=Rim.SHARP).intensities(plane[None, None], Grids(size, size, shape))[0]
+        for part, plane in zip(setup.by_wavelength(), channels_first(field)[0], strict=True)
     ]
     return field[..., 0] if colours == 1 else field, torch.cat(frames)
 

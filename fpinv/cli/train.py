@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from fpinv.cli.common import Device, Seed, progress_bar
+from fpinv.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -114,6 +115,43 @@ def denoiser(
         lambda: DenoiserRecipe(tiles.shape[1], size, **_given(width=width)),
         *(tiles, drawings, output, steps, minutes, batch, rate, device, seed),
     )
+
+
+@app.command()
+def supervised(
+    images: Images,
+    setup: Annotated[str | None, Option(help="The microscope's setup file or preset. [default: random ones]")] = None,
+    architecture: Annotated[
+        Literal["unet", "resnet", "densenet"], Option(help="unet serves any microscope; the thesis's two need --setup.")
+    ] = "unet",
+    preset: Annotated[Literal["small", "thesis"], Option(help="thesis: its sizes and its schedule.")] = "small",
+    output: Output = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    size: Size = 256,
+    width: Width = None,
+    batch: Batch = None,
+    rate: Rate = None,
+    sheet: Sheet = None,
+    drawings: Drawings = 0.0,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """A generator of a microscope's field, for --prior supervised."""
+    from fpinv.io.setups import read_setup
+    from fpinv.training.images import read_tiles
+    from fpinv.training.supervised import PublishedThesisRecipe, RefinerRecipe, ThesisRecipe
+
+    microscope, sizes = read_setup(setup) if setup else None, _given(width=width)
+
+    def build() -> "Recipe":
+        if architecture == "unet" and preset == "small":
+            return RefinerRecipe(size, microscope, **sizes)
+        if architecture == "unet" or microscope is None:
+            raise InputError("the thesis's networks need --architecture resnet or densenet, and a --setup")
+        return (PublishedThesisRecipe if preset == "thesis" else ThesisRecipe)(architecture, size, microscope, **sizes)
+
+    _train(build, read_tiles(images, size, False, sheet, True), drawings, output, steps, minutes, batch, rate, device, seed)
 
 
 def _given(**options: Any) -> dict[str, Any]:

@@ -46,7 +46,7 @@ class _Spectra:
         down, across = torch.meshgrid(torch.fft.fftfreq(rows), torch.fft.rfftfreq(columns), indexing="ij")
         radius = float(microscope.na) * microscope.pixel_um / microscope.wavelength_um
         distance = torch.hypot(down, across)
-        unaliased = torch.maximum(down.abs(), across) < min(0.47, 1.02 - 1.7 * radius) + 0.1
+        unaliased = torch.maximum(down.abs(), across) < max(0.25, 1.12 - 1.7 * radius)
         usable = ((distance > 0.08 * radius) & (distance < 1.8 * radius) & unaliased).flatten().nonzero()[:, 0]
         chosen = usable[torch.randperm(len(usable), generator=torch.Generator().manual_seed(0))[:FREQUENCIES]]
         self.places = torch.stack([across, down]).flatten(1)[:, chosen] / radius  # (2, samples), in pupil radii

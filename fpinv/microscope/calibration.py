@@ -1,6 +1,7 @@
 """Finding the true microscope from the stated one."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,7 +12,7 @@ from fpinv.microscope.cleaning import Cleaner, middle
 from fpinv.microscope.joint import EVERYTHING, fit_jointly
 from fpinv.microscope.panel import ORIENTATIONS, oriented
 from fpinv.microscope.scene import INNER, Scene
-from fpinv.microscope.stages import descend_on, extend, start
+from fpinv.microscope.stages import descend_on, extended, start
 from fpinv.physics.leds import Microscope, Rim
 from fpinv.physics.pupil import DEFOCUS
 from fpinv.solvers.driver import Monitor
@@ -22,7 +23,8 @@ TRIAL_RADII, TRIAL_STEPS = 1.4, 10
 DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0.7, 1.5, 2.4)  # radians of the Zernike mode
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
-STEPS = (25, 12)  # on the inner frames, and on all
+ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
+STEPS = (25, 8)  # on the inner frames, and on all
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,16 @@ def _is_periodic(scene: Scene) -> bool:
     return True
 
 
-def _trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = TRIAL_STEPS) -> float:
-    """The residual that a short solve of the inner frames leaves under `microscope`."""
+def _short_solve(scene: Scene, microscope: Microscope, image: Tensor | None, steps: int, monitor: Monitor) -> tuple[float, Tensor]:
+    """Of the innermost frames under `microscope`, from `image` (1, 1, rows, columns): the residual, and the image."""
     frames = scene.frames(TRIAL_RADII)
     scene = scene.under(microscope, MARGIN_PX)
-    image = descend_on(scene, frames, start(scene, frames, monitor), steps, monitor)
-    return float(scene.variances(frames, image).sqrt().nanmean().nan_to_num(torch.inf))
+    image = descend_on(scene, frames, start(scene, frames, monitor) if image is None else image, steps, monitor)
+    return float(scene.variances(frames, image).sqrt().nanmean().nan_to_num(torch.inf)), image
+
+
+def _trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = TRIAL_STEPS) -> float:
+    return _short_solve(scene, microscope, None, steps, monitor)[0]
 
 
 def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float]:
@@ -57,7 +63,8 @@ def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float]:
     candidates = [replace(scene.microscope, rim=rim) for rim in (Rim.SHARP_ON_WHOLE_BINS, Rim.SHARP)]
     if not _is_periodic(scene):
         return candidates[0], math.inf
-    return min(((each, _trial(scene, each, monitor, 2 * TRIAL_STEPS)) for each in candidates), key=lambda pair: pair[1])
+    _, image = _short_solve(scene, candidates[0], None, TRIAL_STEPS + 4, monitor)
+    return min(((each, _short_solve(scene, each, image, 6, monitor)[0]) for each in candidates), key=lambda pair: pair[1])
 
 
 def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust: bool, monitor: Monitor) -> Calibration:
@@ -80,7 +87,11 @@ def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust:
         pupil = replace(sharp, phase=found.microscope.phase, gains=found.microscope.gains)
         pupil, residual = sharp_rim(replace(whole, microscope=pupil), monitor)
         candidates.append((residual, replace(found, microscope=pupil)))
-    return min(candidates, key=lambda pair: pair[0])[1]
+    best = min(candidates, key=lambda pair: pair[0])[1]
+    if best.changed and best.microscope.rim != Rim.SOFT:  # the soft rim will have biased the pupil a little
+        scene, _ = _fit_inner(replace(whole, background=patch.background).under(best.microscope), stated, ("phase", "gains"), monitor)
+        return replace(best, microscope=scene.microscope, background=scene.background)
+    return best
 
 
 def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
@@ -100,14 +111,26 @@ def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
     return min(scores, key=lambda score: score[0])[1:]
 
 
+def _fit_inner(scene: Scene, stated: Microscope, free: Collection[str], monitor: Monitor) -> tuple[Scene, Tensor]:
+    """Fit on the inner frames, and again for as long as the pupil is still on the move."""
+    inner = scene.frames(INNER)
+    image = descend_on(scene, inner, start(scene, inner, monitor), 5, monitor)
+    for _ in range(ROUNDS):
+        before = scene.microscope.phase
+        scene, image = fit_jointly(scene, stated, inner, image, free, STEPS[0], monitor)
+        if (scene.microscope.phase - before).norm() < SETTLED:
+            break
+    return scene, image
+
+
 def _fit(scene: Scene, monitor: Monitor) -> Calibration:
     orientation, microscope = _first_alignment(scene, monitor)
     stated = replace(scene.microscope, sines=oriented(scene.microscope.sines, orientation))
     scene = scene.under(microscope, MARGIN_PX)
     inner = scene.frames(INNER)
-    image = descend_on(scene, inner, start(scene, inner, monitor), 5, monitor)
-    scene, image = fit_jointly(scene, stated, inner, image, EVERYTHING, STEPS[0], monitor)
-    image, frames = extend(scene, inner, image, monitor), scene.frames()
-    scene = scene.reweighted(scene.variances(frames, image))
-    scene, _ = fit_jointly(scene, stated, frames, image, EVERYTHING, STEPS[1], monitor)
+    scene, image = _fit_inner(scene, stated, EVERYTHING, monitor)
+    frames = scene.frames()
+    problem = extended(scene, scene.grids(frames), inner, image, monitor)
+    scene = scene.reweighted(scene.variances_in(problem, frames, problem.guess))
+    scene, _ = fit_jointly(scene, stated, frames, problem.guess, EVERYTHING, STEPS[1], monitor)
     return Calibration(scene.microscope, scene.background, orientation, changed=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from fpinv.capture import Capture
 from fpinv.errors import InputError
+from fpinv.setup import Setup
 
 OVERSAMPLING = 1.2  # the amplitude has finer detail than the complex field's band
 MIN_RADIUS_BINS = 2
@@ -23,11 +23,11 @@ class Design:
     upsample: int
 
     @classmethod
-    def of(cls, capture: Capture) -> "Design":
-        lens, leds = capture.setup.microscope
-        used = sorted({led for lit, unused in zip(leds.lit(), capture.unused(), strict=True) if not unused for led in lit})
+    def of(cls, setup: Setup) -> "Design":
+        lens, leds = setup.microscope
+        used = sorted({led for lit, unused in zip(leds.lit(), setup.unused(), strict=True) if not unused for led in lit})
         if len(used) < 2:
-            raise InputError(f"{capture.name}: one LED's frame holds no phase; capture and use several")
+            raise InputError("one LED's frame holds no phase; capture and use several")
         sines, wavelength = leds.directions()[used], min(lens.wavelengths_um)
         gap = min(1.0, float(np.median(KDTree(sines).query(sines, 2)[0][:, 1])) / (2 * lens.na))
         overlap = 2 / np.pi * (np.arccos(gap) - gap * np.sqrt(1 - gap**2))
@@ -36,15 +36,15 @@ class Design:
         return cls(lens.na * cycles_per_sine, float(overlap), synthetic, wavelength / synthetic, max(2, int(np.ceil(OVERSAMPLING * band))))
 
 
-def faults(capture: Capture) -> list[str]:
-    """Why the capture cannot be solved as it is stated, each with its remedy."""
-    design, (lens, leds), found = Design.of(capture), capture.setup.microscope, []
+def faults(setup: Setup, size: tuple[int, int]) -> list[str]:
+    """Why frames of `size` cannot be solved as stated, each with its remedy."""
+    design, (lens, leds), found = Design.of(setup), setup.microscope, []
     if design.pupil_cycles > 0.5:
         found.append(
             f"the frames alias: pixels of {lens.sample_pixel_um:.3g} um at the sample are wider than wavelength / "
             f"(2 NA) = {lens.sample_pixel_um / (2 * design.pupil_cycles):.3g} um; check pixel_um, magnification and na"
         )
-    if design.pupil_cycles * min(capture.size) < MIN_RADIUS_BINS:
+    if design.pupil_cycles * min(size) < MIN_RADIUS_BINS:
         found.append(
             "the pupil is under two frequency bins wide; check pixel_um (it is the camera's), magnification and na, "
             "or use larger frames"

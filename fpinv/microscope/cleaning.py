@@ -9,12 +9,13 @@ from torch import Tensor
 
 from fpinv.capture import Capture, Region
 from fpinv.errors import InputError
-from fpinv.microscope.scene import Scene
+from fpinv.microscope.scene import INNER, Scene
 from fpinv.physics.leds import Microscope
 from fpinv.radiometry import Sensor, exposures, hot_pixels
 
 FLOOR_IN_READ_NOISES = 3  # added before the root is taken, which evens out the noise of dark and bright pixels
 SAMPLE_SIDE = 512  # levels are estimated on a region of at most this side
+QUIET, SIGNIFICANT = 1.25, 4.0
 VIGNETTING = 0.1  # of the bright field, across a frame
 DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
 
@@ -33,6 +34,7 @@ class Cleaner:
     bright: float  # the mean of the brightest frame, above the dark level: the solver's unit of intensity
     levels: Tensor  # (frames,): each frame's mean in that unit; NaN for a frame that was not measured
     dead: Tensor  # (frames,): whether its LED failed to light
+    empty: Tensor  # (frames,): whether it holds nothing but noise
 
     @classmethod
     def of(cls, capture: Capture, microscope: Microscope) -> "Cleaner":
@@ -47,7 +49,10 @@ class Cleaner:
         if clipped[microscope.radii()[0].cpu() <= microscope.radii().min().cpu() + microscope.widest_na].min() > 0.9:
             raise InputError(f"{capture.name}: the bright-field frames are saturated; capture them with less exposure")
         levels = (levels / bright).float()
-        return cls(capture, sensor, bright, levels, _dead(levels, microscope.mapped(Tensor.cpu), sensor.read_noise / bright))
+        dead = _dead(levels, microscope.mapped(Tensor.cpu), sensor.read_noise / bright)
+        # Of a field that is wider than the sample, a frame may hold something elsewhere.
+        empty = _empty(values / bright) & (max(capture.size) <= SAMPLE_SIDE)
+        return cls(capture, sensor, bright, levels, dead, empty & (microscope.radii()[0].cpu() > INNER * microscope.widest_na))
 
     def floor(self) -> Tensor:
         """(1, frames), in the solver's unit of intensity."""
@@ -59,7 +64,7 @@ class Cleaner:
 
     def centre_frame(self) -> np.ndarray:
         """The amplitude (rows, columns) of the most nearly axial frame that is in use."""
-        radii = Microscope.of(self.capture.setup, torch.device("cpu")).radii()[0]
+        radii = torch.from_numpy(self.capture.setup.microscope[1].radii())
         index = int(radii.masked_fill(self.dead | self.levels.isnan(), torch.inf).argmin())
         frame = np.nan_to_num(self.capture.stored(frames=slice(index, index + 1))[0, 0].astype(np.float32), posinf=0).clip(0)
         return frame if self.capture.setup.frames.values == "amplitude" else np.sqrt(frame)
@@ -69,6 +74,7 @@ class Cleaner:
             "dark_level": self.sensor.dark_level(self.capture),
             "saturation": self.sensor.saturation if self.sensor.saturation < np.inf else None,
             "dead_frames": self.dead.nonzero()[:, 0].tolist(),
+            "frames_with_only_noise": int(self.empty.sum()),
         }
 
     def scene(self, regions: Sequence[Region | None], microscope: Microscope) -> Scene:
@@ -80,7 +86,7 @@ class Cleaner:
             intensities.masked_fill_(hot[:, None], torch.nan)
         vignetted = _vignetted(intensities, microscope)
         floor = self.floor().to(device).repeat(len(regions), 1)
-        weights = (~self.dead & ~self.levels.isnan()).float().to(device).repeat(len(regions), 1)
+        weights = (~self.dead & ~self.empty & ~self.levels.isnan()).float().to(device).repeat(len(regions), 1)
         return Scene(intensities.add_(floor[..., None, None]).clamp_min_(0).sqrt_(), floor, weights, vignetted, microscope)
 
 
@@ -96,6 +102,16 @@ def _vignetted(intensities: Tensor, microscope: Microscope) -> Tensor:
     steps = torch.tensor([-0.3, -0.1, 0.1, 0.3], device=lit.device)  # gives the fitted change across the frame
     change = torch.hypot((lit * steps).sum((2, 3)), (lit.mT * steps).sum((2, 3)))
     return (change > VIGNETTING) & ((radii - 1).abs() < 0.3)
+
+
+def _empty(intensities: Tensor) -> Tensor:
+    """Which of frames (frames, rows, columns) vary no more than the quietest do, and have neighbouring pixels that
+    are unrelated, as nothing that came through the lens has. Fitting such frames only adds grain."""
+    centred = intensities - intensities.nanmean((1, 2), keepdim=True)
+    variances = centred.square().nanmean((1, 2))
+    products = centred[:, 1:, 1:] * (centred[:, :-1, 1:] + centred[:, 1:, :-1])
+    significance = products.nansum((1, 2)) / (variances * (2 * (~products.isnan()).sum((1, 2))).sqrt())
+    return (variances <= QUIET * variances.nanquantile(0.1)) & ~(significance > SIGNIFICANT)
 
 
 def _dead(levels: Tensor, microscope: Microscope, read_noise: float) -> Tensor:

@@ -18,17 +18,19 @@ from fpinv.microscope.cleaning import Cleaner
 from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, plausible_wavefront, without_global_phase
 from fpinv.microscope.panel import oriented, pose_between
-from fpinv.microscope.scene import Scene, surrounded
+from fpinv.microscope.scene import Scene
 from fpinv.microscope.stages import first_estimate
-from fpinv.physics.leds import Microscope, Rim
-from fpinv.physics.optics import resample
+from fpinv.physics.leds import Grids, Microscope, Rim
+from fpinv.physics.optics import resample, surrounded
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
+from fpinv.priors.supervised import check_geometry, generate
 from fpinv.problem import Problem, initial_image
 from fpinv.result import Calibrated, Result
 from fpinv.setup import Setup
 from fpinv.solvers.driver import Monitor, StopReason
 
 PUPIL_PICTURE = 96
+HASTY_PIXELS = 512**2  # frames this large get fewer steps, unless the steps are given
 MAX_OBJECT_PIXELS = 2**26  # of one solve, tiled or not
 
 
@@ -57,8 +59,10 @@ class Plan:
 
     @classmethod
     def of(cls, capture: Capture, solver: Solver, upsample: int, tiled: bool, device: torch.device, monitor: Monitor) -> "Plan":
-        if found := faults(capture):
+        if found := faults(capture.setup, capture.size):
             raise InputError(f"{capture.name}: {found[0]}")
+        if solver.generator:
+            check_geometry(solver.generator, capture.setup, upsample)
         stated = Microscope.of(capture.setup, device)
         cleaner = Cleaner.of(capture, stated)
         whole = None if tiled else cleaner.scene([None], stated)
@@ -83,7 +87,8 @@ class Plan:
         grids = scene.grids(frames, fine)
         if math.prod(grids.shape) > MAX_OBJECT_PIXELS:
             raise InputError(f"an object of {grids.shape[0]} x {grids.shape[1]} is too large; lower --upsample or --tile")
-        problem: Problem = scene.problem(frames, grids) if solver.key == "method" else first_estimate(scene, fine, monitor)
+        hasty = options.steps is None and math.prod(self.cleaner.capture.size) >= HASTY_PIXELS
+        problem = _posed(scene, grids, solver, hasty, monitor)
         if options.noise_level is not None:
             problem = replace(problem, noise=options.noise_level / brightness.sqrt())
         if options.init is not None:
@@ -148,6 +153,18 @@ class Plan:
         changes |= {"rotation_deg": round(math.degrees(turn), 3), "na": lens.na, "defocus_um": lens.defocus_um}
         changes["other_aberrations_rad"] = round(float(np.linalg.norm(lens.aberration_rad)), 3)
         return changes | {"wavefront_radius_mm": leds.wavefront_radius_mm}
+
+
+def _posed(scene: Scene, grids: Grids, solver: Solver, hasty: bool, monitor: Monitor) -> Problem:
+    """The problem of all the frames in use, with the start that the solver is due."""
+    frames = scene.frames()
+    if solver.key == "method":
+        return scene.problem(frames, grids)
+    if not solver.generator:
+        return first_estimate(scene, grids, None, hasty, monitor)
+    problem = scene.problem(frames, grids)
+    generated = generate(solver.generator, problem, converged=False)
+    return replace(problem, guess=generated) if solver.options.steps == 0 else first_estimate(scene, grids, generated, hasty, monitor)
 
 
 def _corrected_setup(capture: Capture, found: Microscope, sines: Tensor) -> Setup:

@@ -1,26 +1,26 @@
 """Cleaned frames of a batch of patches, with what is believed of the microscope that took them."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
-from torch.nn.functional import pad
 
 from fpinv.microscope.levelling import Wavefront
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.misfit import Measurements, Misfit
-from fpinv.physics.optics import resample
+from fpinv.physics.optics import resample, surrounded
 from fpinv.physics.pupil import DEFOCUS
 from fpinv.problem import Problem
 
 # The tails of the point spread function fall slowly, and the slowest phase is read from them.
 MARGIN_PX = 64
-RIM_BINS = 5.0  # an LED nearer than this to the pupil's rim gives a vignetted frame
+RIM_BINS = 7.0  # an LED nearer than this to the pupil's rim gives a vignetted frame
 RIM_FLOOR = 0.3
+TYPICAL = 2.0  # frames fitted within this multiple of the median variance get full weight
 LEAST_TRUST = 0.03
 MIN_FRAMES = 5
 INNER = 1.75  # pupil radii: the bright field, and the dark-field frames that overlap it most
@@ -125,12 +125,3 @@ class Scene:
         """Trust each frame by how well it was fitted, where `variances` (batch, frames) is not NaN."""
         weights = (TYPICAL * variances.nanmedian(1, keepdim=True).values / variances).clamp(LEAST_TRUST, 1)
         return replace(self, weights=weights.where(weights.isfinite(), self.weights))
-
-
-def surrounded(image: Tensor, grid: tuple[int, int], change: Callable[[Tensor], Tensor] = Tensor.cfloat) -> Tensor:
-    """An image (batch, channel, rows, columns) at the origin of a periodic grid, its edges drawn out into the margin.
-    `change` is applied while it still lies in the middle."""
-    down, across = grid[0] - image.shape[2], grid[1] - image.shape[3]
-    padded = pad(image, (across // 2, across - across // 2, down // 2, down - down // 2), mode="replicate")
-    return change(padded).roll((-(down // 2), -(across // 2)), (2, 3))
-TYPICAL=2.0

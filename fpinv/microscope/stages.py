@@ -1,18 +1,21 @@
 """From nothing to a good field: the inner frames first, as they fix the slow phase, and then the rest."""
 
+import math
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from fpinv.microscope.scene import INNER, Scene
+from fpinv.physics.leds import Grids
 from fpinv.priors.pixels import Pixels
 from fpinv.problem import Problem
 from fpinv.solvers.descent import descend
 from fpinv.solvers.driver import Monitor, drive
 from fpinv.solvers.projections import Sequential
 
-INNER_STEPS = (25, 35)
+# Steps on the inner frames, in runs that each scale their steps anew; then on all the frames.
+THOROUGH, HASTY = ((20, 30), 3), ((8, 16), 0)
 STAGE = "starting"
 
 
@@ -21,32 +24,38 @@ def start(scene: Scene, frames: Tensor, monitor: Monitor) -> Tensor:
     return drive(Sequential(scene.problem(frames, scene.grids(frames)), 2), monitor, STAGE).estimate
 
 
+def _descended(problem: Problem, steps: int, monitor: Monitor) -> Problem:
+    return replace(problem, guess=drive(descend(problem, Pixels(problem), steps), monitor, STAGE).estimate) if steps else problem
+
+
 def descend_on(scene: Scene, frames: Tensor, image: Tensor, steps: int, monitor: Monitor) -> Tensor:
     """Improve `image` (batch, 1, rows, columns) on `frames` (count,), with no prior."""
-    problem = scene.problem(frames, scene.grids(frames), image)
-    return drive(descend(problem, Pixels(problem), steps), monitor, STAGE).estimate
+    return _descended(scene.problem(frames, scene.grids(frames), image), steps, monitor).guess
 
 
-def extend(scene: Scene, used: Tensor, image: Tensor, monitor: Monitor) -> Tensor:
-    """Widen the spectrum of `image` (batch, 1, rows, columns), made from frames `used` (count,), by all the others."""
+def extended(scene: Scene, grids: Grids, used: Tensor, image: Tensor, monitor: Monitor) -> Problem:
+    """The problem of all the frames. Its guess is `image` (batch, 1, rows, columns), which was made from frames
+    `used` (count,), with its spectrum widened by one pass over the others."""
     frames = scene.frames()
-    others = frames[~torch.isin(frames, used)]
-    if not len(others):
-        return image
-    return drive(Sequential(scene.problem(others, scene.grids(frames), image), 1), monitor, STAGE).estimate
+    problem, others = scene.problem(frames, grids, image), (~torch.isin(frames, used)).tolist()
+    step = Sequential(problem, 1)
+    step.order = [frame for frame in step.order if others[frame]]
+    return replace(problem, guess=drive(step, monitor, STAGE).estimate) if step.order else problem
 
 
-def first_estimate(scene: Scene, upsample: int, monitor: Monitor) -> Problem:
-    """The problem of all the frames, with a guess that has its slow phase and a noise level from its residual."""
-    inner = scene.frames(INNER)
-    image = start(scene, inner, monitor)
-    for count in INNER_STEPS:  # each run scales its steps anew, by a better estimate of the spectrum
-        image = descend_on(scene, inner, image, count, monitor)
-    frames = scene.frames()
-    image = descend_on(scene, frames, extend(scene, inner, image, monitor), 5, monitor)
-    variances = scene.variances(frames, image)
-    problem = scene.reweighted(variances).problem(frames, scene.grids(frames, upsample), image)
-    optics, samples = problem.misfit.optics, problem.misfit.data.counts().sum(1)
-    seen = optics.frame[0] * optics.frame[1] / (optics.grid[0] * optics.grid[1])
-    fitted = 2 * seen * (optics.coverage() > 0.25).sum((1, 2, 3)) / samples  # the share of the noise that the fit took up
-    return replace(problem, noise=(variances.nanmedian(1).values / (1 - fitted).clamp_min(0.25)).sqrt())
+def first_estimate(scene: Scene, grids: Grids, image: Tensor | None, hasty: bool, monitor: Monitor) -> Problem:
+    """The problem of all the frames, with a guess that has its slow phase and a noise level from its residual.
+    `image` (batch, 1, rows, columns) is a start, if there is one."""
+    inner, (inner_steps, outer_steps) = scene.frames(INNER), HASTY if hasty else THOROUGH
+    problem = scene.problem(inner, scene.grids(inner), start(scene, inner, monitor) if image is None else image)
+    for steps in inner_steps:
+        problem = _descended(problem, steps, monitor)
+    problem, frames = _descended(extended(scene, grids, inner, problem.guess, monitor), outer_steps, monitor), scene.frames()
+    variances = scene.variances_in(problem, frames, problem.guess)
+    changes = (scene.reweighted(variances).weights / scene.weights).nan_to_num(0)
+    misfit = problem.misfit.weighted(changes[:, None, frames, None])
+    seen = math.prod(grids.frame) / math.prod(grids.grid)
+    # The fit takes up as large a share of the noise as it has unknowns for each sample.
+    fitted = 2 * seen * (misfit.optics.coverage() > 0.25).sum((1, 2, 3)) / misfit.data.counts().sum(1)
+    noise = (variances.nanmedian(1).values / (1 - fitted).clamp_min(0.25)).sqrt()
+    return replace(problem, misfit=misfit, noise=noise, hasty=hasty)

@@ -25,10 +25,11 @@ from fpinv.methods import Solver
 from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, find_wavefront, thumbnail
 from fpinv.microscope.reconstruction import Plan, Solved
-from fpinv.microscope.scene import Scene, surrounded
+from fpinv.microscope.scene import Scene
 from fpinv.microscope.stitching import Layout, blended, match_phases
 from fpinv.options import Options
 from fpinv.physics.leds import Grids, Microscope
+from fpinv.physics.optics import surrounded
 from fpinv.result import Result
 from fpinv.solvers.driver import Monitor, StopReason
 
@@ -43,20 +44,20 @@ def needs_tiles(capture: Capture, options: Options) -> bool:
     return max(capture.size) > (options.tile or WHOLE_UP_TO_PX)
 
 
-def _layout(size: tuple[int, int], side: int | None) -> Layout:
+def layout_for(size: tuple[int, int], side: int | None) -> Layout:
     return Layout.of(size, side or TILE_PX, min(OVERLAP_PX, (side or TILE_PX) // 3))
 
 
 class _Store:
     """Finished tiles: in memory or, given a folder, in files named by what they were made from."""
 
-    def __init__(self, plan: Plan, options: Options, layout: Layout) -> None:
-        self.folder = Path(options.work_folder) if options.work_folder else None
+    def __init__(self, plan: Plan, solver: Solver, layout: Layout) -> None:
+        self.folder = Path(solver.options.work_folder) if solver.options.work_folder else None
         self.held: dict[int, dict[str, Tensor]] = {}
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
-            capture, described = plan.cleaner.capture, options.described() | {"device": None, "work_folder": None}
-            recipe = zlib.crc32(json.dumps([capture.setup.tables(), described, plan.upsample]).encode())
+            capture = plan.cleaner.capture
+            recipe = zlib.crc32(json.dumps([capture.setup.tables(), solver.fingerprint(), plan.upsample]).encode())
             sums = (zlib.crc32(np.ascontiguousarray(capture.stored(region)), recipe) for region in layout.regions())
             self.files = [self.folder / f"{index}-{checksum:08x}.safetensors" for index, checksum in enumerate(sums)]
 
@@ -81,8 +82,8 @@ def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Result:
         raise InputError("a tiled solve takes no initial image; leave out --init, or crop the frames")
     if world > 1 and not options.work_folder:
         raise InputError("several processes need a work_folder that all of them can reach")
-    layout = _layout(plan.cleaner.capture.size, options.tile)
-    store = _Store(plan, options, layout)
+    layout = layout_for(plan.cleaner.capture.size, options.tile)
+    store = _Store(plan, solver, layout)
     mine = [index for index in range(rank, len(layout.regions()), world) if index not in store]
     with ThreadPoolExecutor(1) as writer:
         writing = [writer.submit(store.__setitem__, *finished) for finished in _solved_tiles(plan, layout, mine, solver, monitor)]
@@ -171,7 +172,7 @@ def _stitched(plan: Plan, layout: Layout, store: _Store) -> Result:
 def predict_tiled(field: Tensor, microscope: Microscope, curvature: float, upsample: int) -> Tensor:
     """The intensities (frames, rows, columns) of a levelled field (rows, columns), lit with that curvature."""
     size = (field.shape[0] // upsample, field.shape[1] // upsample)
-    layout, field_map = _layout(size, None), FieldMap(microscope, size, curvature)
+    layout, field_map = layout_for(size, None), FieldMap(microscope, size, curvature)
     grid = (layout.tile[0] + MARGIN_PX, layout.tile[1] + MARGIN_PX)
     grids = Grids(layout.tile, grid, (grid[0] * upsample, grid[1] * upsample))
 

@@ -11,6 +11,12 @@ from fpinv.networks.weights import Network
 STRIDE = 8
 
 
+def reduced_precision(device: torch.device) -> torch.autocast:
+    """Twice as fast on a GPU or a processor with bfloat16. These networks return corrections, which need few digits."""
+    halved = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, enabled=halved, cache_enabled=False)
+
+
 class UNet(nn.Module):
     def __init__(self, inputs: int, outputs: int, width: int) -> None:
         super().__init__()

@@ -23,6 +23,11 @@ def shipped(name: str) -> Path:
     return root / "pretrained" / f"{name}.safetensors"
 
 
+def weights_file(path: str | Path) -> Path:
+    """`path`, or the weights in it if it is the folder that `fpinv train` wrote."""
+    return Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+
+
 class Network(nn.Module):
     """A module that can be rebuilt from `config`, its constructor's arguments."""
 
@@ -48,7 +53,7 @@ class Network(nn.Module):
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """The frozen network in `path`, a weights file or the folder that `fpinv train` wrote."""
-        path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+        path = weights_file(path)
         with reading(path, "safetensors weights"), safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {}).get("fpinv", "{}"))
             if header.get("kind") != cls.kind:

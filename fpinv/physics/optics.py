@@ -1,12 +1,13 @@
 """The linear operator from an object to its fields on the camera, and its adjoint."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.fft import fft, fft2, fftshift, ifft, ifft2, ifftshift
+from torch.nn.functional import pad
 
 Size = tuple[int, int]
 
@@ -32,7 +33,15 @@ def resample(image: Tensor, shape: Size) -> Tensor:
     for old, new in zip(image.shape[:-3:-1], shape[::-1], strict=True):
         before = new // 2 - old // 2
         padding += [before, new - old - before]
-    return to_image(torch.nn.functional.pad(to_spectrum(image), padding))
+    return to_image(pad(to_spectrum(image), padding))
+
+
+def surrounded(image: Tensor, grid: Size, change: Callable[[Tensor], Tensor] = Tensor.cfloat) -> Tensor:
+    """An image (batch, channel, rows, columns) at the origin of a periodic grid, its edges drawn out into the margin.
+    `change` is applied while it still lies in the middle."""
+    down, across = grid[0] - image.shape[2], grid[1] - image.shape[3]
+    padded = pad(image, (across // 2, across - across // 2, down // 2, down - down // 2), mode="replicate")
+    return change(padded).roll((-(down // 2), -(across // 2)), (2, 3))
 
 
 def power(field: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ The flow is a bijection, so the same loss can be descended in the code or in the
 curvature spans five decades; in the image's Fourier modes it is nearly known. So the image is the unknown.
 """
 
-import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -15,15 +14,13 @@ from fpinv.priors.pixels import Pixels
 from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
 
+NOISE_FLOOR = 0.0015  # without noise, the prior still has to fill in what was not measured
 FACE_SHAPE = (3, 64, 64)
 
 
 class GlowCode(Pixels):
-    steps = 300
-    k = 1.0
-    s0 = 0.004
-    ld = 0.0
-    st = 0.02
+    steps = 200
+    volume = 0.6  # the share of the flow's log determinant in the penalty: 0 is the code's norm, 1 the density
 
     def __init__(self, problem: Problem) -> None:
         from fpinv.networks.glow import Glow  # normflows is only needed here
@@ -37,8 +34,9 @@ class GlowCode(Pixels):
                 f"{path}: made for {trained_channels} channel(s) of {trained_size or 'any number of'} pixels a side, "
                 f"but the object has {channels} of {rows} x {columns}; leave out --weights, or train with --patches"
             )
-        weight = problem.strength * self.k * (problem.noise**2 + self.s0**2)
-        spectrum = 0.008**2 + (self.st * 0.25 / (frequencies((rows, columns), problem.device) + 1e-3)) ** 2
+        weight = problem.strength * 0.7 * (problem.noise**2 + NOISE_FLOOR**2)
+        # About the variance that the flow allows each frequency.
+        spectrum = 0.008**2 + (6e-4 / (frequencies((rows, columns), problem.device) + 1e-3)) ** 2
         super().__init__(problem, per_item(weight) / spectrum)
         self.glow, self.weight, self.planes = glow, weight, Planes(problem.guess, grey=trained_channels == 1)
         self.padding = (0, -columns % glow.stride, 0, -rows % glow.stride)
@@ -46,4 +44,4 @@ class GlowCode(Pixels):
     def penalty(self) -> Tensor:
         codes, log_det = self.glow.encode(pad(self.planes.of(self.image), self.padding, mode="replicate"))
         lengths = sum(self.planes.total(code.square()) for code in codes)
-        return self.weight * (lengths / 2 - self.ld * self.planes.total(log_det))
+        return self.weight * (lengths / 2 - self.volume * self.planes.total(log_det))

@@ -6,10 +6,11 @@ from torch import Tensor
 from fpinv.physics.optics import blur
 
 SLOW_PHASE_PX = 12.0
+FIELD_GAIN = 0.6  # a microscope's unit is its bright field's mean, not its peak
 
 
 class Planes:
-    """A linear map that keeps lengths, up to an offset. A real object with `grey` unset is left as it is.
+    """A linear map that scales all lengths by `gain`, up to an offset. A real object with `grey` unset is left as it is.
 
     A complex field loses the slow part of its guess's phase. What is left has a real part that follows the
     amplitude and an imaginary part that follows the phase's detail, with no wraps. Colours become a
@@ -18,10 +19,10 @@ class Planes:
 
     def __init__(self, guess: Tensor, grey: bool) -> None:
         """`guess` is (batch, channel, rows, columns)."""
-        self.carrier, self.mixing = None, None
+        self.carrier, self.mixing, self.gain = None, None, FIELD_GAIN if guess.is_complex() else 1.0
         if guess.is_complex():
             slow = blur(guess, SLOW_PHASE_PX)
-            self.carrier = torch.polar(torch.ones_like(slow.real), slow.angle())
+            self.carrier = torch.polar(torch.full_like(slow.real, self.gain), -slow.angle())
             self.count, offsets = 2, [0, 0.5]
         elif grey and guess.shape[1] == 3:
             mixing = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]], device=guess.device)
@@ -34,7 +35,7 @@ class Planes:
     def of(self, image: Tensor) -> Tensor:
         """(batch, channel, rows, columns) to (batch * count, channel or 1, rows, columns)."""
         if self.carrier is not None:
-            image = image * self.carrier.conj()
+            image = image * self.carrier
             image = torch.cat([image.real, image.imag], 1)
         elif self.mixing is not None:
             image = torch.einsum("pc,bcyx->bpyx", self.mixing, image)
@@ -48,7 +49,7 @@ class Planes:
             return planes
         image = planes.reshape(-1, self.count, *planes.shape[2:]) - self.offsets
         if self.carrier is not None:
-            return torch.complex(image[:, :1], image[:, 1:]) * self.carrier
+            return torch.complex(image[:, :1], image[:, 1:]) / self.carrier
         return torch.einsum("pc,bpyx->bcyx", self.mixing, image)
 
     def total(self, values: Tensor) -> Tensor:

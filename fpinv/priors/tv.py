@@ -8,27 +8,34 @@ from fpinv.priors.pixels import Pixels
 from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
 
+NOISE_FLOOR = 5e-4  # without noise, the prior still has to fill in what was not measured
+ROUNDING = 0.01  # differences below this are penalised by their square
+CHROMA = 3.0  # how much more a change of colour costs than one of brightness
 
-class TotalVariation(Pixels):
-    steps = 300
-    rounding = 0.01  # differences below this are penalised by their square
-    chroma = 3.0  # how much more a change of colour costs than one of brightness
-    k = 0.7
-    p = 1.5
-    s0 = 0.004
+
+class Variation:
+    """Call it on an object (batch, channel, rows, columns) for its weighted total variation (batch,)."""
 
     def __init__(self, problem: Problem) -> None:
-        weight = problem.strength * self.k * (problem.noise**2 + self.s0**2) ** (self.p / 2)
-        roughness = (2 * torch.pi * frequencies(problem.misfit.optics.shape, problem.device)).square().clamp_max(6)
-        super().__init__(problem, per_item(weight) * roughness / (2 * self.rounding))
-        self.weight, self.planes = weight, Planes(problem.guess, grey=True)
-        self.colour = problem.shape[1] == 3
-        self.costs = torch.tensor([1, self.chroma**2, self.chroma**2], device=problem.device)[:, None, None]
+        self.weight = 2.5 * problem.strength * (problem.noise**2 + NOISE_FLOOR**2) ** 0.75
+        self.planes = Planes(problem.guess, grey=True)
+        self.costs = torch.tensor([1, CHROMA**2, CHROMA**2], device=problem.device)[:, None, None]
 
-    def penalty(self) -> Tensor:
-        planes = self.planes.of(self.image).view(len(self.image), -1, *self.image.shape[2:])
+    def __call__(self, image: Tensor) -> Tensor:
+        planes = self.planes.of(image).view(len(image), -1, *image.shape[2:])
         corner = planes[..., :-1, :-1]
         slopes = (planes[..., 1:, :-1] - corner).square() + (planes[..., :-1, 1:] - corner).square()
-        if self.colour:  # the colours share their edges
+        if image.shape[1] == 3:  # the colours share their edges
             slopes = (slopes * self.costs).sum(1, keepdim=True)
-        return self.weight * (slopes + self.rounding**2).sqrt().sum((1, 2, 3))
+        return self.weight / self.planes.gain * (slopes + (self.planes.gain * ROUNDING) ** 2).sqrt().sum((1, 2, 3))
+
+
+class TotalVariation(Pixels):
+    def __init__(self, problem: Problem) -> None:
+        variation = Variation(problem)
+        roughness = (2 * torch.pi * frequencies(problem.misfit.optics.shape, problem.device)).square().clamp_max(6)
+        super().__init__(problem, per_item(variation.weight) * roughness / (2 * ROUNDING))
+        self.variation = variation
+
+    def penalty(self) -> Tensor:
+        return self.variation(self.image)

@@ -11,7 +11,8 @@ from fpinv.networks.skip import SkipNetwork
 from fpinv.physics.optics import blur
 from fpinv.priors import Prior
 from fpinv.priors.planes import Planes
-from fpinv.problem import Problem, per_item
+from fpinv.priors.tv import Variation
+from fpinv.problem import Problem
 
 
 class _Untrained(Prior):
@@ -19,7 +20,8 @@ class _Untrained(Prior):
 
     stops_early, capturable = True, True
     width: int
-    smoothing = 1.0
+    start_blur = 1.0  # pixels
+    variation = 0.6  # this share of the weight of `tv` is added as a penalty
 
     def build(self, start: Tensor, random: torch.Generator) -> tuple[nn.Module, Tensor]:
         """A network whose last parameters are its output layer's, and its input (batch, channel, rows, columns),
@@ -28,8 +30,8 @@ class _Untrained(Prior):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
-        self.planes = Planes(problem.guess, grey=False)
-        self.start = blur(self.planes.of(problem.guess), self.smoothing).reshape(len(problem.guess), -1, *problem.shape[2:])
+        self.planes, self.total_variation = Planes(problem.guess, grey=False), Variation(problem)
+        self.start = blur(self.planes.of(problem.guess), self.start_blur).reshape(len(problem.guess), -1, *problem.shape[2:])
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(problem.seed)
             network, self.inputs = self.build(self.start, problem.generator())
@@ -43,22 +45,27 @@ class _Untrained(Prior):
 
     def forward(self) -> Tensor:
         if len(self.start) == 1:
-            change = self.run([values[0] for values in self.sets], self.inputs)
+            change = self.run([values[0] for values in self.sets], self.inputs.contiguous(memory_format=torch.channels_last))
         else:
             change = torch.vmap(self.run)(list(self.sets), self.inputs[:, None])[:, 0]
         image = self.start + change
-        return self.planes.object(image.flatten(0, 1)[:, None] if self.planes.count > 1 else image)
+        self.image = self.planes.object(image.flatten(0, 1)[:, None] if self.planes.count > 1 else image)
+        return self.image
+
+    def penalty(self) -> Tensor:
+        return self.variation * self.total_variation(self.image)
 
 
 class DeepImagePrior(_Untrained):
-    steps, rate, decay = 1000, 0.01, 1.0
+    """Its input is the smoothed guess and a little fixed noise."""
+
+    steps, rate, decay = 600, 0.005, 1.0
     width = 32
-    scales = 4
-    nz = 0.3
+    scales = 3
 
     def build(self, start: Tensor, random: torch.Generator) -> tuple[nn.Module, Tensor]:
         scales = max(1, min(self.scales, int(math.log2(min(start.shape[2:]))) - 2))
-        noise = self.nz * torch.randn(1, 4, *start.shape[2:], generator=random).to(start.device)
+        noise = 0.05 * torch.randn(1, 4, *start.shape[2:], generator=random).to(start.device)
         inputs = torch.cat([4 * (start - 0.5), noise.expand(len(start), -1, -1, -1)], 1)
         return SkipNetwork(inputs.shape[1], start.shape[1], self.width, scales), inputs
 

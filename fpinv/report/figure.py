@@ -22,8 +22,8 @@ def panels(rows: int, columns: int, title: str, inches: float = PANEL_INCHES) ->
     """A grid with fixed spacing, which draws twice as fast as an automatic layout."""
     height = rows * inches + 0.6
     figure = Figure((columns * inches, height), DPI)
-    spacing = {"left": 0.62 / (columns * inches), "right": 1 - 0.5 / (columns * inches), "bottom": 0.55 / height, "top": 1 - 0.85 / height}
-    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing | {"wspace": 0.26, "hspace": 0.2})
+    spacing = {"left": 0.62 / (columns * inches), "right": 1 - 0.65 / (columns * inches), "bottom": 0.55 / height, "top": 1 - 0.85 / height}
+    axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing | {"wspace": 0.34, "hspace": 0.2})
     figure.suptitle(title, y=1 - 0.12 / height, fontsize=13, parse_math=False)
     return figure, list(axes.flat)
 
@@ -49,7 +49,7 @@ def show(axes: Axes, image: np.ndarray, title: str, limits: tuple[float, float] 
 
 def logarithmic(axes: Axes) -> None:
     """Label a y axis that holds base-10 logarithms; matplotlib's own needs its slow typesetter."""
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{10**value:.3g}"))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{10**value:.4g}"))
 
 
 def draw_leds(axes: Axes, sines: np.ndarray, na: float, title: str) -> None:

@@ -15,7 +15,7 @@ from fpinv.solvers.lbfgs import BatchedLBFGS
 
 WARMUP = 0.03  # share of Adam's steps
 HELD_OUT = 0.03  # share of the samples
-PATIENCE = 0.15  # share of the steps
+PATIENCE = 0.25  # share of the steps
 
 
 def descend(problem: Problem, prior: Prior, steps: int | None = None) -> Step:

@@ -65,6 +65,7 @@ class Monitor:
 
     callback: Callback | None = None
     interrupted: bool = False
+    propagates_interrupts: bool = False  # for callers that have no use for an unfinished image
     part: tuple[int, int] = (0, 1)  # which batch of tiles is being solved, and of how many
 
     def report(self, stage: str, number: int, step: Step, estimate: Tensor) -> None:
@@ -128,6 +129,8 @@ def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
             if not active.any():
                 break
     except KeyboardInterrupt:
+        if monitor.propagates_interrupts:
+            raise
         monitor.interrupted = True
     unfinished = StopReason.INTERRUPTED if monitor.interrupted else StopReason.MAX_STEPS
     reasons = [

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular, vecdot
 
-MEMORY = 8
+MEMORY = 6
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -74,9 +74,8 @@ class BatchedLBFGS:
     def _aim(self, change: Tensor, newest: Tensor) -> None:
         """Set `move`, given the latest change of the gradient (batch, size) and its slot (1,)."""
         pairs = self.pairs.flatten(1, 2)
-        with_change, with_gradient = (
-            (vector[:, None] @ pairs.mT).view(-1, 2, MEMORY, 1) for vector in (change, self.gradient)
-        )
+        both = torch.stack([change, self.gradient], 1) @ pairs.mT
+        with_change, with_gradient = both.view(-1, 2, 2, MEMORY, 1).unbind(1)
         self.products.index_copy_(3, newest, with_change)
         self.products[:, 1].index_copy_(1, newest, with_change[:, 1].mT)
         crossed, changes = self.products.index_select(2, self.slots).index_select(3, self.slots).unbind(1)

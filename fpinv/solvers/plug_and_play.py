@@ -8,7 +8,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.fft import fft2, ifft2
 
 from fpinv.errors import InputError
 from fpinv.physics.optics import to_image, to_spectrum
@@ -17,33 +16,32 @@ from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
 from fpinv.solvers.driver import Step
 
+ROUNDS, ROUND_PIXELS = (40, 400), 9_000_000  # small images get more rounds, as they can afford them
+NOISE_FLOOR = 1e-4
+CALM_BELOW = 0.003  # with less noise than this there is little to average, and sampling only slows the descent
+
 
 class PlugAndPlay(Step):
-    first = 0.2  # the noise that is added in the first round
-    a = 0.005
-    b = 0.3
-    k = 0.8
-    s0 = 0.002
-    held = 0.5  # the share of the rounds that run at the last noise level and are averaged
-    inner = 4  # gradient steps in each fit
-    eta = 1.0
-    rounds = 100
-    mom = 0.0
+    first_sigma = 0.2  # the denoiser's level in the first round
+    fit_steps = 4  # gradient steps in each round
 
     def __init__(self, problem: Problem, denoiser: Denoiser, steps: int | None = None) -> None:
-        super().__init__(problem.guess, self.rounds if steps is None else steps)
+        affordable = min(ROUNDS[1], max(ROUNDS[0], ROUND_PIXELS // problem.guess[0, 0].numel()))
+        super().__init__(problem.guess, (ROUNDS[0] if problem.dtype.is_complex else affordable) if steps is None else steps)
         self.misfit, self.denoiser, self.capturable = problem.misfit, denoiser, denoiser.batched
         self.planes = Planes(problem.guess, grey=False)
         self.curvature = torch.fft.fftshift(problem.misfit.curvature(), (-2, -1))
-        self.variance = problem.strength * self.k * (problem.noise**2 + self.s0**2)
-        annealed = max(1, round(self.steps * (1 - self.held)))
-        rounds = torch.arange(self.steps, device=problem.device)
-        last = self.a + self.b * problem.noise
-        self.sigmas = self.first * (last / self.first) ** (rounds[:, None] / annealed).clamp_max(1)
-        self.shares = 1 / (rounds - annealed + 1).clamp_min(1)
+        self.variance = 0.82 * problem.strength * (problem.noise**2 + NOISE_FLOOR**2)
+        calm = 1 / (1 + (problem.noise / CALM_BELOW) ** 2)
+        self.momentum, self.agitation = per_item(0.35 + 0.2 * calm), 1 - 0.7 * calm
+        annealed = (self.steps * (0.2 + 0.45 * calm)).round().clamp_min(1)
+        rounds = torch.arange(self.steps, device=problem.device)[:, None]
+        last = 0.003 - 0.0013 * calm + (0.8 if problem.dtype.is_complex else 0.27) * problem.noise
+        first = 3 * last if problem.dtype.is_complex else self.first_sigma  # a field's start is close already
+        self.sigmas = first * (last / first) ** (rounds / annealed).clamp_max(1)
+        self.shares = 1 / (rounds - annealed + 1).clamp_min(1)  # of each round in the running mean
         self.denoised = problem.guess.clone()
         self.previous = problem.guess.clone()
-        self.pull = torch.zeros_like(to_spectrum(problem.guess))
         # Distinct shifts of one white noise are uncorrelated, and the same on every device.
         random, self.noise_shape = problem.generator(), (self.planes.count, *self.planes.of(problem.guess).shape[1:])
         size = math.prod(self.noise_shape)
@@ -54,13 +52,13 @@ class PlugAndPlay(Step):
     @torch.no_grad()
     def __call__(self) -> None:
         sigma = self.now(self.sigmas)
-        anchor = self.denoised + self.mom * (self.denoised - self.previous)
+        anchor = self.denoised + self.momentum * (self.denoised - self.previous)
         self.previous.copy_(self.denoised)
         image = self.fit(anchor, per_item(self.variance / sigma**2))
-        self.estimate.lerp_(image, self.now(self.shares).to(image.dtype))
+        self.estimate.lerp_(image, per_item(self.now(self.shares)).to(image.dtype))
         noise = self.noise[self.window + self.now(self.shifts)].view(self.noise_shape).repeat(len(image), 1, 1, 1)
-        sigma = sigma.repeat_interleave(self.planes.count)
-        self.denoised.copy_(self.planes.object(self.denoise(self.planes.of(image) + self.eta * per_item(sigma) * noise, sigma)))
+        sigma, added = (self.planes.gain * each.repeat_interleave(self.planes.count) for each in (sigma, sigma * self.agitation))
+        self.denoised.copy_(self.planes.object(self.denoise(self.planes.of(image) + per_item(added) * noise, sigma)))
 
     def fit(self, anchor: Tensor, tie: Tensor) -> Tensor:
         """Accelerated descent on misfit + tie / 2 * |image - anchor|^2; `anchor` is (batch, channel, rows, columns)
@@ -68,7 +66,7 @@ class PlugAndPlay(Step):
         anchor = to_spectrum(anchor)
         spectrum = ahead = anchor
         rates = 1 / (self.curvature + tie)
-        for number in range(self.inner):
+        for number in range(self.fit_steps):
             loss, gradient = self.misfit.gradient(ahead)
             moved = ahead - rates * (gradient + tie * (ahead - anchor))
             spectrum, ahead = moved, moved + (number + 1) / (number + 4) * (moved - spectrum)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fpinv.physics.misfit import Measurements
+from fpinv.physics.misfit import TINY, Measurements
 from fpinv.physics.optics import power, to_image, to_spectrum
 from fpinv.problem import Problem, per_item
 from fpinv.solvers.driver import Step
@@ -38,8 +38,7 @@ class Sequential(Step):
             crops = optics.crop(self.spectrum, bins)
             loss, gradient, _ = self.misfit.compare(crops * pupils, slice(frame, frame + 1))
             gradient = gradient * self.rates[:, frame, None, None, None, None].neg()
-            optics.add(self.spectrum, bins, pupils.conj() * gradient)
-            self.learn(crops, gradient, windows)
+            optics.add(self.spectrum, bins, self.correct(crops, gradient, windows))
             losses.append(loss)
         self.loss.copy_(torch.cat(losses, 1).sum(1))
         image = to_image(self.spectrum)
@@ -51,31 +50,30 @@ class Sequential(Step):
         """(batch, 1, windows, height, width)."""
         return self.pupils[:, None, windows]
 
-    def learn(self, crops: Tensor, corrections: Tensor, windows: slice) -> None:
-        """Given a frame's windows of the spectrum and the corrections to what left their pupils, both
-        (batch, channel, windows, height, width)."""
+    def correct(self, crops: Tensor, corrections: Tensor, windows: slice) -> Tensor:
+        """The change to a frame's `crops` of the spectrum, given the `corrections` to what left their pupils.
+        All are (batch, channel, windows, height, width)."""
+        return self.pupils_of(windows).conj() * corrections
 
 
 class EPRY(Sequential):
     """Also recovers a free complex pupil, which multiplies the stated one."""
 
     passes = 40
+    pupil_rate = 0.1  # the published 1 roughens the pupil without end
 
     def __init__(self, problem: Problem, steps: int | None = None) -> None:
         super().__init__(problem, steps)
         self.aberration = self.pupils.new_ones(len(problem.guess), 1, 1, *self.pupils.shape[2:])
-        self.largest = self.loss.new_ones(len(problem.guess), 1, 1, 1, 1)
-
-    def __call__(self) -> None:
-        self.largest.copy_(power(self.spectrum).flatten(1).amax(1).view_as(self.largest))
-        super().__call__()
 
     def pupils_of(self, windows: slice) -> Tensor:
-        return super().pupils_of(windows) * self.aberration / power(self.aberration).amax((3, 4), keepdim=True).sqrt()
+        return super().pupils_of(windows) * self.aberration
 
-    def learn(self, crops: Tensor, corrections: Tensor, windows: slice) -> None:
-        change = (crops * super().pupils_of(windows)).conj() * corrections
-        self.aberration += change.sum((1, 2), keepdim=True) / self.largest
+    def correct(self, crops: Tensor, corrections: Tensor, windows: slice) -> Tensor:
+        change = super().correct(crops, corrections, windows) / power(self.aberration).amax((3, 4), keepdim=True)
+        pull = ((crops * super().pupils_of(windows)).conj() * corrections).sum((1, 2), keepdim=True)
+        self.aberration += self.pupil_rate * pull / (power(crops).amax((1, 2, 3, 4), keepdim=True) + TINY)
+        return change
 
 
 def root_mean_square(data: Measurements, problem: Problem) -> Tensor:

@@ -43,6 +43,9 @@ class Recipe(nn.Module):
         """A training batch from uint8 tiles (count, channel, side, side)."""
         return augment(draw_patches(tiles, self.batch, self.size), self.upright)
 
+    def refresh(self, tiles: Tensor, step: int) -> None:
+        """Work before a step that cannot be part of a CUDA graph."""
+
     def prepare(self, images: Tensor) -> None:
         """Start from the first batch, where the network needs that."""
 
@@ -169,6 +172,7 @@ def train(
         folder.mkdir(parents=True, exist_ok=True)
         torch.manual_seed(hash((seed, rank, trainer.step)))
         if not trainer.step:
+            recipe.refresh(trainer.training_tiles, 0)
             recipe.prepare(recipe.draw(trainer.training_tiles))
         if world > 1:
             trainer.model = nn.parallel.DistributedDataParallel(recipe, broadcast_buffers=False)
@@ -176,6 +180,7 @@ def train(
         started, saved = time.monotonic() - trainer.seconds, trainer.seconds
         while (progress := budget.progress(trainer.step, trainer.seconds)) < 1:
             trainer.rate.fill_(recipe.rate * recipe.rate_factor(trainer.step, progress))
+            recipe.refresh(trainer.training_tiles, trainer.step + 1)
             update()
             trainer.step += 1
             if trainer.on_gpu and trainer.step % GPU_STEPS_PER_LOOK:

@@ -1,0 +1,40 @@
+"""The cases on which the open solvers were tuned, with default options: the field's error, and the time.
+
+python -m benchmarks.microscope DATA [SEEDS]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import fpinv
+from benchmarks import literal
+from fpinv.io.captures import save_capture
+from fpinv.io.images import read_image
+
+
+def whole_process(frames, truth, name):
+    with tempfile.TemporaryDirectory() as folder:
+        save_capture(fpinv.load(frames, literal.THESIS), Path(folder), False)
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "fpinv", "solve", folder, "-o", f"{folder}/out"], check=True, stdout=subprocess.DEVNULL)
+        seconds, result = time.perf_counter() - started, fpinv.load_result(f"{folder}/out")
+    error = literal.field_error(result.field, truth)
+    print(f"{name:28} error {error:.4f}  solver {result.summary['solve_seconds']:.1f} s  process {seconds:.1f} s", flush=True)
+
+
+def main(data, seeds):
+    a, b = (read_image(data / "images/fields" / name) for name in ("a.png", "b.png"))
+    for side in (64, 256):
+        field = literal.peer_field(a, b, 4 * side)
+        whole_process(literal.Microscope().frames(field).astype("float32"), field, f"clean{side}")
+    objects = {"": (a, b), ", swapped": (b, a), ", turned": (a.T, b[::-1])}
+    for seed in range(seeds):
+        name = list(objects)[seed % len(objects)]
+        whole_process(*literal.flawed(*objects[name], seed), f"flawed128, seed {seed}{name}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 6)

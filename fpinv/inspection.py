@@ -1,0 +1,191 @@
+"""`fpinv.inspect`: in seconds, whether a capture agrees with its setup, and if not, the line that mends it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fpinv.capture import Capture
+from fpinv.microscope.brightfield import Alignment, align
+from fpinv.microscope.checks import Design, faults
+from fpinv.microscope.cleaning import Cleaner, middle
+from fpinv.microscope.panel import ORIENTATIONS, oriented, pose_between
+from fpinv.microscope.scene import INNER
+from fpinv.microscope.stages import descend_on, start
+from fpinv.physics.cameras import camera_noise
+from fpinv.physics.leds import Microscope
+from fpinv.physics.pupil import DEFOCUS, defocus_modes
+from fpinv.radiometry import Sensor
+from fpinv.solvers.driver import Monitor
+
+CPU = torch.device("cpu")
+SIDE_PX = 200
+ORDERS = ("rows", "columns", "snake", "spiral")
+TURNS = {"mirrored": ("flip_columns",), "transposed": ("transpose",), "turned by 90 degrees": ("transpose", "flip_columns")}
+CLEARLY = 0.6  # the other reading of the values must leave less than this share of the misfit
+
+
+@dataclass(frozen=True)
+class Inspection:
+    capture: Capture
+    frames: np.ndarray  # (frames, rows, columns): the middle of each, as an intensity
+    centres: np.ndarray  # (frames, 2): each frame's (first) pupil as (x, y), in pupil radii
+    facts: list[str] = field(default_factory=list)
+    mistakes: list[str] = field(default_factory=list)  # each with the line that mends it
+
+    def __str__(self) -> str:
+        verdict = [f"Mend: {mistake}" for mistake in self.mistakes] or ["Verdict: the frames agree with the setup."]
+        return "\n".join([*self.facts, *verdict])
+
+    def save(self, folder: str | Path) -> Path:
+        """Draw `inspection.png` in `folder`."""
+        from fpinv.report.inspection import draw_inspection  # matplotlib is slow to import
+
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        path = Path(folder) / "inspection.png"
+        draw_inspection(self.frames, self.centres, self.capture.name, str(self), path)
+        return path
+
+
+def inspect(capture: Capture) -> Inspection:
+    """Print the result for the verdict, and `save` it for the picture."""
+    if capture.setup.optics:
+        setups = capture.setup.by_wavelength()
+        capture = replace(capture, setup=setups[len(setups) // 2])
+    region = middle(capture.size, SIDE_PX) if capture.setup.optics else None
+    values = Sensor.estimate(capture, region).read(capture, CPU, region)
+    facts = [f"{capture.setup.frame_count} frames of {capture.size[0]} x {capture.size[1]}, {capture.frames.dtype.name}", *capture.notes]
+    if cameras := capture.setup.cameras:
+        amplitudes = values if capture.setup.frames.values == "amplitude" else values.sign() * values.abs().sqrt()
+        centres, frames = cameras.centres()[:, ::-1] / (cameras.aperture_px / 2), amplitudes.square().nanmean(0)
+        facts += [f"{1 - values.isnan().float().mean():.1%} of the pixels were measured, with noise of {camera_noise(cameras, amplitudes):.3g}"]
+        mistakes = [] if _order_score(frames, np.hypot(*centres.T)) > 0.6 else ["the brightest frames are not the central ones; store them row by row"]
+        return Inspection(capture, frames.numpy(), centres, facts, mistakes)
+    microscope, design, frames = Microscope.of(capture.setup, CPU), Design.of(capture.setup), values[0]
+    levels = frames.nanmean((1, 2))
+    seen, expected = levels > 0.3 * levels.nan_to_num(0).max(), (microscope.radii()[0] < microscope.na) & ~levels.isnan()
+    facts += [
+        f"bright field: {int(expected.sum())} frames expected, {int(seen.sum())} seen",
+        f"neighbouring pupils overlap by {design.overlap:.0%} (35% or more is good)",
+        f"the pupil spans {2 * design.pupil_cycles:.0%} of the frames' spectrum (over 100% would alias)",
+        f"synthetic NA {design.synthetic_na:.3f}: periods down to {design.resolution_um:.3g} um, against "
+        f"{microscope.wavelength_um / microscope.widest_na:.3g} um in one frame; the result is {design.upsample} times finer",
+    ]
+    mistakes = _unit_mistakes(capture, int(seen.sum())) or _order_mistakes(capture, frames, microscope)
+    if not mistakes:
+        mistakes = _optical_mistakes(capture, frames, microscope, int(seen.sum()), facts)
+    centres = microscope.sines[0, microscope.windows()[0][:, 0]] / microscope.na
+    return Inspection(capture, frames.numpy(), centres.numpy(), facts, mistakes)
+
+
+def _order_score(frames: Tensor, radii: np.ndarray) -> float:
+    """How steadily frames (frames, rows, columns) dim with `radii` (frames,), from -1 to 1, with the bright
+    ones counting most."""
+    levels = frames.nanmean((1, 2)).numpy()
+    levels, radii = levels[np.isfinite(levels)].clip(0), radii[np.isfinite(levels)]
+    ideal = np.empty_like(levels)
+    ideal[np.argsort(radii)] = np.sort(levels)[::-1]
+    return float(np.corrcoef(levels**0.25, ideal**0.25)[0, 1]) if levels.std() > 0.2 * levels.mean() else 1.0
+
+
+def _unit_mistakes(capture: Capture, bright: int) -> list[str]:
+    """Where the numbers cannot be right, look for the one slip of a unit that makes them so."""
+    if not (found := faults(capture.setup, capture.size)):
+        return []
+    lens, leds = capture.setup.microscope
+    slips = [("leds", key, getattr(leds, key) * factor) for key in ("pitch_mm", "height_mm") if getattr(leds, key) for factor in (1e3, 10, 0.1, 1e-3)]
+    slips += [("optics", "pixel_um", lens.pixel_um * factor) for factor in (1e3, 1e-3, lens.magnification)]
+    slips += [("optics", "na", lens.na * factor) for factor in (10, 0.1)]
+    lines = []
+    for table, key, value in slips:
+        try:
+            mended = capture.setup.changed(**{table: {key: value}})
+        except ValueError:
+            continue
+        microscope = Microscope.of(mended, CPU)
+        if not faults(mended, capture.size) and 0.5 <= (microscope.radii() < microscope.na).sum() / bright <= 2:
+            lines.append(f"{key} = {value:g} under [{table}]")
+    return [f"{found[0].split(';')[0]}; if a unit slipped, write {' or '.join(lines)}"] if lines else found[:1]
+
+
+def _order_mistakes(capture: Capture, frames: Tensor, microscope: Microscope) -> list[str]:
+    leds, stated = capture.setup.microscope[1], _order_score(frames, microscope.radii()[0].numpy())
+    if leds.grid and not leds.patterns:
+        layouts = [{"order": order, "grid": grid} for grid in dict.fromkeys([leds.grid, leds.grid[::-1]]) for order in ORDERS]
+        scores = [_order_score(frames, np.hypot(*capture.setup.changed(leds=each).microscope[1].directions().T)) for each in layouts]
+        if max(scores) > stated + 0.15:
+            best = layouts[int(np.argmax(scores))]
+            grid = "" if best["grid"] == leds.grid else f" and grid = {list(best['grid'])}"
+            return [f'the bright frames are not where this order puts them; write order = "{best["order"]}"{grid} under [leds]']
+    if stated < 0.5:
+        return ["the brightest frames are not those of the central LEDs; check the files' order, and list the LEDs in it as positions_mm"]
+    return []
+
+
+def _aligned(frames: Tensor, microscope: Microscope, orientations: Sequence[str] = tuple(ORIENTATIONS)) -> list[Alignment]:
+    return align(frames, torch.zeros(len(frames), dtype=torch.bool), microscope, orientations)
+
+
+def _pupil_scale(frames: Tensor, microscope: Microscope, orientation: str) -> float:
+    """The pupil's radius in the spectra of frames (frames, rows, columns), over the stated one.
+    A pupil that is too small grows when it is aligned, so the search starts small."""
+    scale, cycles = 0.3, microscope.widest_na * microscope.pixel_um / microscope.wavelength_um
+    for _ in range(6):
+        (found,) = _aligned(frames, replace(microscope, pixel_um=scale * microscope.pixel_um), [orientation])
+        growth = float((found.microscope.na / microscope.na).nan_to_num(1))
+        scale = min(scale * growth, 0.55 / cycles)
+        if abs(growth - 1) < 0.02:
+            break
+    return scale
+
+
+def _optical_mistakes(capture: Capture, frames: Tensor, microscope: Microscope, bright: int, facts: list[str]) -> list[str]:
+    """What the bright field's spectra say. Adds to `facts` what calibration will mend by itself."""
+    (lens, leds), radii = capture.setup.microscope, microscope.radii()[0].sort().values
+    # The aperture lies between the last LED that was bright and the first that was dark.
+    inside, outside = float(radii[bright - 1]), float(radii[min(bright, len(radii) - 1)])
+    if not 0.75 * inside < lens.na < 1.33 * outside and bright < len(radii):
+        spread = (inside + outside) / 2 / lens.na
+        height = f", or height_mm = {leds.height_mm * spread:.3g} under [leds]" if leds.height_mm else ""
+        return [f"{bright} frames are bright, which this aperture does not allow; write na = {lens.na * spread:.2g} under [optics]{height}"]
+    if not (alignments := _aligned(frames, microscope)):
+        return _value_mistakes(capture, microscope)
+    best = max(alignments, key=lambda each: each.explained / (1 if each.orientation == "as given" else 1.1))
+    if leds.grid and leds.order in ("rows", "snake"):
+        other = "snake" if leds.order == "rows" else "rows"
+        rivals = _aligned(frames, Microscope.of(capture.setup.changed(leds={"order": other}), CPU))
+        if max((each.explained for each in rivals), default=0) > 1.1 * best.explained:
+            return [f'every other row of LEDs runs backwards; write order = "{other}" under [leds]']
+    scale, found = _pupil_scale(frames, microscope, best.orientation), best.microscope
+    if not 0.78 < scale < 1.25:
+        return [f"the pupil in the frames' spectra is {scale:.2g} times its stated size; write pixel_um = {lens.pixel_um * scale:.3g} under [optics], or check the magnification"]
+    if best.orientation != "as given":
+        facts.append(f"the frames are {best.orientation} against the LEDs; solve mends that, or toggle {' and '.join(TURNS[best.orientation])} under [frames]")
+    x, y, _, turn = pose_between(oriented(microscope.sines[0], best.orientation), found.sines[0]).tolist()
+    defocus = float(found.phase[0, DEFOCUS] / defocus_modes(float(found.na), found.wavelength_um)[DEFOCUS])
+    offset = f"({x * leds.height_mm:.2f}, {y * leds.height_mm:.2f}) mm" if leds.height_mm else f"({x:.4f}, {y:.4f}) in sine"
+    facts.append(f"the panel is off by about {offset} and {math.degrees(turn):.1f} degrees, and the defocus is {defocus:.0f} um; solve mends these")
+    return _value_mistakes(capture, found)
+
+
+def _value_mistakes(capture: Capture, microscope: Microscope) -> list[str]:
+    """Solve the inner frames briefly, read both ways, and see which reading explains them."""
+    stated = capture.setup.frames.values
+    other = "intensity" if stated == "amplitude" else "amplitude"
+    unexplained = []
+    for values in (stated, other):
+        read = replace(capture, setup=capture.setup.changed(frames={"values": values}))
+        scene = Cleaner.of(read, microscope).scene([middle(capture.size, SIDE_PX // 2)], microscope).under(microscope, 16)
+        inner, monitor = scene.frames(INNER), Monitor(propagates_interrupts=True)
+        image = descend_on(scene, inner, start(scene, inner, monitor), 12, monitor)
+        predicted = scene.microscope.showing(inner).intensities(image, scene.grids(inner))[0, 0].sqrt()
+        a, b = (each - each.nanmean((1, 2), keepdim=True) for each in (predicted, scene.amplitudes[0, inner]))
+        shared = (a * b).nanmean((1, 2)) ** 2 / (a.square().nanmean((1, 2)) * b.square().nanmean((1, 2)))
+        unexplained.append(float((1 - shared)[scene.trust()[0, inner] > 0.2].nanmean()))
+    if unexplained[1] < CLEARLY * unexplained[0]:
+        return [f'the frames fit far better when read as {other}; write values = "{other}" under [frames]']
+    return []

@@ -1,0 +1,78 @@
+"""`supervised`: a trained generator's output, moved until it agrees with the frames."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fpinv.errors import InputError
+from fpinv.networks.generator import Generator, Refiner
+from fpinv.networks.unet import reduced_precision
+from fpinv.networks.weights import shipped
+from fpinv.physics.optics import squared_norm, surrounded
+from fpinv.priors.evidence import evidence
+from fpinv.priors.pixels import Pixels
+from fpinv.problem import Problem, per_item
+from fpinv.setup import Setup
+
+
+def load_generator(weights: str | Path | None) -> Generator:
+    return Generator.load(weights or shipped("supervised"))
+
+
+def geometry_of(setup: Setup, upsample: int) -> dict[str, Any]:
+    """What a generator that reads raw frames is tied to."""
+    lens, leds = setup.microscope
+    return {
+        "frames": setup.frame_count,
+        "wavelength_nm": lens.wavelength_nm,
+        "na": lens.na,
+        "sample_pixel_um": lens.sample_pixel_um,
+        "sines": leds.directions().round(5).tolist(),
+        "upsample": upsample,
+        "bright": (leds.radii() < lens.na).tolist(),
+    }
+
+
+def check_geometry(generator: Generator, setup: Setup, upsample: int) -> None:
+    own = geometry_of(setup, upsample)
+    for key in own if generator.config["geometry"] else ():
+        trained = generator.config["geometry"][key]
+        if key != "bright" and (np.shape(trained) != np.shape(own[key]) or not np.allclose(trained, own[key], 0.01, 1e-4)):
+            difference = "other LED positions" if key == "sines" else f"{key} = {trained}, not {own[key]}"
+            raise InputError(f"these weights were trained for {difference}; train on this setup, or leave out --weights")
+
+
+def generate(generator: Generator, problem: Problem, converged: bool) -> Tensor:
+    """The generator's field (batch, 1, rows, columns), from a guess that is rough or has `converged`."""
+    body, optics, data = generator.to(problem.device).body, problem.misfit.optics, problem.misfit.data
+    if isinstance(body, Refiner):
+        given = evidence(problem, converged)
+        with reduced_precision(problem.device):
+            return body(*given)
+    if converged:
+        return problem.guess
+    if data.pixels is not None or optics.frames != generator.config["geometry"]["frames"]:
+        raise InputError("these weights need every frame whole; leave out --weights to use the shipped generator")
+    amplitude, phase = ((body(data.amplitudes[:, 0].unflatten(2, optics.frame).square()) + 1) / 2).split(1, 1)
+    field = surrounded(torch.polar(amplitude, 2 * torch.pi * phase), optics.shape)
+    # The network saw normalised frames, so it cannot know the unit.
+    return field * per_item(data.amplitudes.square().sum((1, 2, 3)) / optics.intensities(field).sum((1, 2, 3, 4))).sqrt()
+
+
+class Supervised(Pixels):
+    """Frequencies that the frames hold firmly follow the frames; the others stay with the generator."""
+
+    leeway = 0.01  # how far a pixel may stray from the generator's, at the cost of one noise variance
+
+    def __init__(self, problem: Problem) -> None:
+        generator = load_generator(problem.weights)
+        tie = problem.strength * (problem.noise / self.leeway) ** 2 * isinstance(generator.body, Refiner)
+        super().__init__(replace(problem, guess=generate(generator, problem, converged=True)), per_item(tie))
+        self.tie = tie
+
+    def penalty(self) -> Tensor:
+        return self.tie * squared_norm(self.image - self.start) / 2

@@ -1,0 +1,57 @@
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import fpinv
+from benchmarks import literal
+from fpinv import samples
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads of several processes would fight over the cores
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+SMALL_CAMERAS = {"frames": {"values": "amplitude"}, "cameras": {"grid": [9, 9], "aperture_px": 9.4, "overlap": 0.702}}
+
+
+def microscope_setup(grid=7, **leds):
+    return {**literal.THESIS, "leds": {**literal.THESIS["leds"], "grid": [grid, grid], **leds}}
+
+
+def psnr(image, truth):
+    return -10 * np.log10(np.mean((np.clip(image, 0, 1) - truth) ** 2))
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real captures and benchmark images."""
+    if not os.environ.get("FPINV_DATA"):
+        pytest.skip("FPINV_DATA is not set")
+    return Path(os.environ["FPINV_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    return list(samples.photographs(256).values())
+
+
+@pytest.fixture(scope="session")
+def face():
+    return fpinv.simulate(samples.face(), "faces", ratio=0.03)
+
+
+@pytest.fixture(scope="session")
+def grey():
+    return fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS, ratio=0.2, noise=0.02)
+
+
+@pytest.fixture(scope="session")
+def slide(pictures):
+    """A small, clean, periodic capture that the product's own physics had no part in."""
+    field = literal.peer_field(pictures[0], pictures[1], 96)
+    frames = literal.Microscope(grid=7, upsample=3).frames(field).astype(np.float32)
+    return fpinv.load(frames, microscope_setup(), field)

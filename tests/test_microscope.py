@@ -1,0 +1,252 @@
+"""LED arrays as labs have them, simulated by code that shares nothing with the solver, and real ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from conftest import microscope_setup
+
+import fpinv
+from benchmarks import literal
+from benchmarks.captures import leave_out
+
+SMALL = literal.Microscope(grid=7, upsample=3)
+
+
+def error(result, truth):
+    return literal.field_error(result.field, truth, border=6)
+
+
+def amplitude_psnr(result, truth):
+    return literal.amplitude_psnr(result.field, truth, border=6)
+
+
+@pytest.fixture(scope="module")
+def clean(slide):
+    return fpinv.solve(slide)
+
+
+@pytest.fixture(scope="module")
+def lab(pictures):
+    """A misplaced, defocused panel of uneven LEDs, a specimen wider than the frames, and a noisy camera."""
+    mosaic = [np.block([[a, b], [b, a]]) for a, b in (pictures[:2], pictures[1:])]
+    frames, truth = literal.flawed(*mosaic, seed=0, side=96, grid=7)
+    return fpinv.load(frames, microscope_setup()), truth
+
+
+@pytest.fixture(scope="module")
+def mended(lab):
+    return fpinv.solve(lab[0], upsample=4)
+
+
+def test_a_capture_that_is_right_is_left_alone(slide, clean):
+    assert clean.summary["calibration"] is None
+    assert clean.field.shape == (96, 96)
+    assert np.linalg.norm(clean.field - slide.truth * np.exp(-1j * np.angle(slide.truth.mean()))) < 0.11 * np.linalg.norm(slide.truth)
+    assert np.linalg.norm(clean.predict() - slide.frames) < 0.005 * np.linalg.norm(slide.frames)
+
+
+def test_calibration_finds_the_flaws(lab, mended):
+    found = mended.summary["calibration"]
+    assert found["offset_mm"] == pytest.approx([1.2, 0.8], abs=0.12)
+    assert found["rotation_deg"] == pytest.approx(2.5, abs=0.3)
+    assert found["height_mm"] == pytest.approx(206, abs=2)
+    assert found["defocus_um"] == pytest.approx(150, abs=6)
+    assert mended.corrected_setup.optics.aberration_rad[2] == pytest.approx(0.8 / 6**0.5, abs=0.03)
+    assert mended.summary["cleaning"]["dark_level"] == pytest.approx(105, abs=5)
+    assert error(mended, lab[1]) < 0.11 < 0.3 < error(fpinv.solve(lab[0], upsample=4, calibrate=False), lab[1])
+
+
+def test_borders_do_not_ring(lab, mended):
+    found, truth = literal.align(mended.field, lab[1], border=0)
+    errors = abs(abs(found) - abs(truth))
+    assert np.r_[errors[:8], errors[-8:]].mean() < 2 * errors[40:-40].mean()
+
+
+def test_the_corrected_setup_needs_no_calibration(lab, mended):
+    again = fpinv.solve(fpinv.load(lab[0].frames, mended.corrected_setup), upsample=4, calibrate=False)
+    assert error(again, lab[1]) < 1.25 * error(mended, lab[1])
+
+
+@pytest.mark.parametrize("turn", [lambda image: image[..., ::-1], lambda image: image.swapaxes(-1, -2)], ids=["flipped", "transposed"])
+def test_frames_that_lie_another_way(lab, mended, turn):
+    result = fpinv.solve(replace(lab[0], frames=turn(lab[0].frames)), upsample=4)
+    assert result.summary["calibration"]["orientation"] != "as given"
+    assert error(result, turn(lab[1])) < 1.2 * error(mended, lab[1])
+
+
+def test_a_dead_led_hot_pixels_and_saturation(lab, mended):
+    frames = lab[0].frames.copy()
+    frames[25] = np.random.default_rng(0).normal(103, 3, frames[25].shape)
+    frames[:, [10, 50, 70], [60, 20, 80]] += 3000
+    frames = np.minimum(frames, np.percentile(frames[24], 98).astype(frames.dtype))
+    result = fpinv.solve(replace(lab[0], frames=frames), upsample=4)
+    assert result.summary["cleaning"]["dead_frames"] == [25]
+    assert result.summary["cleaning"]["saturation"] == frames.max()
+    assert error(result, lab[1]) < 1.3 * error(mended, lab[1])
+
+
+def test_defocus_far_past_where_epry_gives_up(pictures):
+    field = literal.peer_field(pictures[0], pictures[1], 288)
+    capture = fpinv.load(replace(SMALL, defocus_um=700).frames(field), microscope_setup())
+    result = fpinv.solve(capture)
+    assert result.summary["calibration"]["defocus_um"] == pytest.approx(700, abs=10)
+    assert error(result, field) < 0.1 < 0.25 < error(fpinv.solve(capture, method="epry"), field)
+
+
+def test_epry_recovers_a_mild_aberration_that_gs_cannot(pictures):
+    field = literal.peer_field(pictures[0], pictures[1], 192)
+    capture = fpinv.load(replace(SMALL, astigmatism=0.8).frames(field), microscope_setup())
+    gs, epry = (error(fpinv.solve(capture, method=method, steps=120), field) for method in ("gs", "epry"))
+    assert epry < gs / 1.5
+
+
+def test_gs_equals_the_literal_sequential_method(slide):
+    spectrum = np.zeros((96, 96), complex)
+    spectrum[32:64, 32:64] = np.fft.fftshift(np.fft.fft2(np.sqrt(slide.frames[24]), norm="forward"))
+    disc = np.hypot(*np.indices((32, 32)) - 16) <= 0.055 * 32 * 3.25 / 0.53
+    centres = np.round(SMALL.sines() * 32 * 3.25 / 0.53).astype(int)
+    for index in np.tile(np.argsort(np.hypot(*centres.T), kind="stable"), 4):
+        window = spectrum[32 + centres[index, 1] :, 32 + centres[index, 0] :][:32, :32]
+        field = np.sqrt(slide.frames[index]) * np.exp(1j * np.angle(np.fft.ifft2(np.fft.ifftshift(window * disc))))
+        window[disc] = np.fft.fftshift(np.fft.fft2(field, norm="forward"))[disc]
+    expected = np.fft.ifft2(np.fft.ifftshift(spectrum), norm="forward")
+    assert error(fpinv.solve(slide, method="gs", steps=4), expected) < 0.03
+
+
+@pytest.mark.parametrize(("prior", "gain"), [("auto", 3), ("denoiser", 3), ("supervised", 3), ("glow", 2), ("dip", 2)])
+def test_priors_beat_epry_with_few_photons(slide, prior, gain):
+    capture = fpinv.load(literal.counts(slide.frames, 100, np.random.default_rng(0), 2, 100, 1), microscope_setup())
+    result = fpinv.solve(capture, prior, steps=100 if prior == "dip" else None, calibrate=False)
+    assert amplitude_psnr(result, slide.truth) > amplitude_psnr(fpinv.solve(capture, method="epry"), slide.truth) + gain
+
+
+def test_the_generator_improves_on_the_passes_that_feed_it(pictures):
+    field = (pictures[0] * np.exp(2j * np.pi * pictures[1]))[::2, ::2]
+    capture = fpinv.load(literal.Microscope(grid=11).frames(field), microscope_setup(11), field)
+    passes, alone, refined = (
+        fpinv.solve(capture, upsample=4, **options).summary["amplitude_l1"]
+        for options in ({"method": "gs", "steps": 3}, {"prior": "supervised", "steps": 0}, {"prior": "supervised"})
+    )
+    assert refined < alone < 0.75 * passes
+
+
+def test_exposures_a_dark_frame_and_a_crop(slide, clean, tmp_path):
+    random = np.random.default_rng(0)
+    exposures = np.where(np.hypot(*SMALL.sines().T) < 0.055, 2, 30)
+    dark = random.uniform(100, 400, (40, 45))
+    frames = np.pad(slide.frames * 1e4 * exposures[:, None, None], [(0, 0), (3, 5), (6, 7)]) + dark
+    np.save(tmp_path / "dark.npy", dark)
+    how = {"values": "intensity", "exposures_ms": exposures.tolist(), "dark_file": str(tmp_path / "dark.npy"), "crop_px": [3, 6, 32, 32]}
+    assert error(fpinv.solve(fpinv.load(frames, microscope_setup() | {"frames": how})), clean.field) < 0.01
+
+
+def test_frames_that_are_left_out_are_predicted(slide):
+    frames = slide.frames.copy()
+    frames[[17, 26]] = np.nan
+    by_nan = fpinv.solve(replace(slide, frames=frames))
+    by_setup = fpinv.solve(replace(slide, setup=slide.setup.changed(frames={"skip": [17, 26]})))
+    assert np.allclose(by_nan.field, by_setup.field, atol=1e-3)
+    assert all(np.corrcoef(by_nan.predict()[index].ravel(), slide.frames[index].ravel())[0, 1] > 0.99 for index in (17, 26))
+
+
+def test_only_the_inner_leds(slide):
+    result = fpinv.solve(replace(slide, setup=slide.setup.changed(leds={"max_sine": 0.07})), upsample=3)
+    assert np.isfinite(result.frame_residuals).sum() == 21
+
+
+def test_subsampled_pixels(slide, clean):
+    frames = np.where(np.random.default_rng(0).random(slide.frames.shape) < 0.4, slide.frames, np.nan)
+    assert amplitude_psnr(fpinv.solve(replace(slide, frames=frames)), slide.truth) > amplitude_psnr(clean, slide.truth) - 2
+
+
+def test_several_leds_in_a_frame(slide, clean):
+    order = np.argsort(np.hypot(*SMALL.sines().T), kind="stable")
+    patterns = order[:9, None].tolist() + np.random.default_rng(0).permutation(order[9:]).reshape(-1, 2).tolist()
+    frames = np.array([slide.frames[pattern].sum(0) for pattern in patterns])
+    result = fpinv.solve(fpinv.load(frames, microscope_setup(patterns=patterns)))
+    assert amplitude_psnr(result, slide.truth) > amplitude_psnr(clean, slide.truth) - 1.5
+
+
+@pytest.mark.parametrize("layout", ["rgb", "in turn", "bayer"])
+def test_colour(pictures, layout):
+    lengths = [630, 530, 470]
+    fields = [literal.peer_field(picture, pictures[0] / 2, 120) for picture in pictures]
+    frames = np.stack([replace(SMALL, wavelength_um=nm / 1e3).frames(field) for nm, field in zip(lengths, fields, strict=True)], 3)
+    setup = fpinv.Setup.of(microscope_setup()).changed(optics={"wavelength_nm": lengths})
+    if layout == "bayer":
+        colour = np.tile([[0, 1], [1, 2]], (20, 20))
+        frames, setup = np.take_along_axis(frames, colour[None, ..., None], 3)[..., 0], setup.changed(frames={"bayer": "RGGB"})
+    elif layout == "in turn":
+        frames = np.concatenate(np.moveaxis(frames, 3, 0))
+    result = fpinv.solve(fpinv.load(frames, setup), upsample=3, calibrate=False)
+    assert result.predict().shape == (49, 40, 40, 3)
+    for channel, field in enumerate(fields):
+        assert abs(result.amplitude[..., channel] - abs(field)).mean() < (0.06 if layout == "bayer" else 0.03)
+
+
+def test_a_batch_gives_what_each_gives_alone(slide, clean):
+    other = replace(slide, frames=3 * SMALL.frames(slide.truth.T.conj()))
+    assert np.allclose(fpinv.solve([other, slide])[1].field, clean.field, atol=5e-3)
+
+
+def test_refocusing_finds_a_plane_that_was_out_of_focus(clean):
+    frequencies = np.fft.fftfreq(96, clean.pixel_um)
+    lag = np.sqrt(0.53**-2 - frequencies**2 - frequencies[:, None] ** 2) - 1 / 0.53
+    blurred = replace(clean, stored_field=np.fft.ifft2(np.fft.fft2(clean.field) * np.exp(2j * np.pi * 40 * lag)))
+    errors = [abs(plane - clean.field)[16:-16, 16:-16].mean() for plane in blurred.refocus([-40, 0, 40])]
+    assert errors[0] < errors[1] / 10
+
+
+def test_unwrapping(clean):
+    dome = 14 * np.exp(-((np.indices((96, 96)) - 48) ** 2).sum(0) / 500)
+    assert np.allclose(replace(clean, stored_field=np.exp(1j * dome)).unwrapped_phase(), dome, atol=1e-4)
+
+
+def test_resolution_falls_with_the_light(pictures):
+    frames = SMALL.frames(literal.peer_field(pictures[0], pictures[1], 192))
+    periods = []
+    for photons in (30, 1e6):
+        capture = fpinv.load(np.random.default_rng(0).poisson(frames * photons + 1).astype(np.float32), microscope_setup())
+        periods.append(fpinv.measure_resolution(capture, fpinv.solve(capture, calibrate=False))["resolution_um"])
+    assert 0.53 / 0.182 <= periods[1] < 0.53 / 0.13
+    assert periods[0] > 1.3 * periods[1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"optics": {"na": 0.2}}, "alias"),
+        ({"leds": {"pitch_mm": 60}}, "do not overlap"),
+        ({"leds": {"pitch_mm": 0.006}}, "one direction"),
+        ({"optics": {"pixel_um": 0.1}}, "under two"),
+        ({"frames": {"skip": list(range(48))}}, "one LED"),
+    ],
+)
+def test_impossible_microscopes_are_refused(slide, change, message):
+    with pytest.raises(fpinv.InputError, match=message):
+        fpinv.solve(replace(slide, setup=slide.setup.changed(**change)))
+
+
+@pytest.mark.parametrize("value", [0, np.nan, np.inf, -1, 7])
+@pytest.mark.parametrize("name", ["slide", "grey"])
+def test_frames_that_hold_nothing_are_refused(request, name, value):
+    capture = request.getfixturevalue(name)
+    with pytest.raises(fpinv.InputError, match=r"no positive|same value"):
+        fpinv.solve(replace(capture, frames=np.full_like(capture.frames, value)))
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_any_unit(slide, clean, scale):
+    assert np.allclose(fpinv.solve(replace(slide, frames=slide.frames * scale)).amplitude / scale**0.5, clean.amplitude, atol=0.02)
+
+
+@pytest.mark.parametrize(("name", "least"), [("zuo_usaf", 0.801), ("zheng_blood", 0.855), ("elfpie_usaf", 0.498)])
+def test_real_captures_predict_frames_that_were_left_out(data, name, least):
+    assert leave_out(fpinv.load(data / "captures" / name))[0] > least
+
+
+def test_a_real_capture_s_defocus_is_found(data):
+    capture = fpinv.load(data / "captures/thu_ring")
+    result = fpinv.solve(replace(capture, setup=capture.setup.changed(frames={"crop_px": [118, 118, 240, 240]})), steps=0)
+    assert result.summary["calibration"]["defocus_um"] == pytest.approx(150, abs=12)

@@ -1,0 +1,174 @@
+"""The tuned physics against the literal equations, and against itself."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import microscope_setup
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import fpinv
+from benchmarks import literal
+from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
+from fpinv.physics.leds import Grids, Microscope, Rim
+from fpinv.physics.misfit import Measurements, Misfit, amplitude, poisson
+from fpinv.physics.optics import resample, to_image, to_spectrum
+from fpinv.physics.pupil import MODES, series
+from fpinv.setup import Cameras, Setup
+
+CPU = torch.device("cpu")
+quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
+
+
+def relative(found, expected):
+    return float(torch.linalg.norm(torch.as_tensor(found - expected)) / torch.linalg.norm(torch.as_tensor(expected)))
+
+
+def microscope(**leds):
+    setup = Setup.of(microscope_setup(3, **leds)).changed(optics={"defocus_um": 80, "aberration_rad": [0.2, 0, -0.3]})
+    return Microscope.of(setup, CPU)
+
+
+@quick
+@given(
+    shape=st.tuples(st.integers(9, 40), st.integers(9, 40)),
+    grid=st.tuples(st.integers(1, 5), st.integers(1, 5)),
+    aperture=st.floats(4, 30),
+    ratio=st.sampled_from([0.05, 0.3, 1.0]),
+    channels=st.sampled_from([1, 3]),
+)
+def test_camera_loss_and_gradient_equal_the_literal_equation(shape, grid, aperture, ratio, channels):
+    torch.manual_seed(0)
+    masks = torch.from_numpy(literal.camera_masks(shape, grid, aperture, 0.7))
+    image = torch.rand(2, channels, *shape, dtype=torch.float64, requires_grad=True)
+    measured = torch.rand(2, channels, *masks.shape)
+    kept = torch.rand(2, 1, *masks.shape) < ratio
+    fields = torch.fft.ifft2(masks * torch.fft.fft2(image)[:, :, None])
+    expected = (kept * (fields.abs() - measured) ** 2).sum((1, 2, 3, 4)) / 2
+
+    single = image.detach().float().requires_grad_()
+    loss = camera_misfit(Cameras(grid=grid, aperture_px=aperture, overlap=0.7), measured.where(kept, torch.nan))(single)
+    assert relative(loss.detach(), expected.detach()) < 1e-5
+    assert relative(torch.autograd.grad(loss.sum(), single)[0], torch.autograd.grad(expected.sum(), image)[0]) < 1e-3
+
+
+@pytest.mark.parametrize("size", [(32, 32), (25, 38)])
+@pytest.mark.parametrize("rim", [Rim.SHARP, Rim.SHARP_ON_WHOLE_BINS])
+def test_microscope_frames_equal_the_literal_equation(size, rim):
+    random = np.random.default_rng(0)
+    field = random.normal(size=(3 * size[0], 3 * size[1], 2)) @ [1, 1j]
+    flaws = {"offset_mm": (0.7, -1.1), "rotation_deg": 4}
+    expected = literal.Microscope(grid=5, upsample=3, defocus_um=200, astigmatism=0.9, whole_bins=rim != Rim.SHARP, **flaws).frames(field)
+    turned = np.exp(-1j * np.radians(4)) * complex(*flaws["offset_mm"])  # ours offsets first, and then turns
+    setup = Setup.of(microscope_setup(5, offset_mm=[turned.real, turned.imag], rotation_deg=4))
+    setup = setup.changed(optics={"defocus_um": 200, "aberration_rad": [0, 0, 0.9 / 6**0.5]})
+    ours = replace(Microscope.of(setup, CPU), rim=rim)
+    frames = ours.intensities(torch.from_numpy(field).cfloat()[None, None], Grids(size, size, field.shape))
+    assert relative(frames[0, 0].numpy(), expected) < 1e-4
+
+
+def test_a_plane_wave_is_seen_only_through_the_led_that_matches_it():
+    grids = Grids((32, 32), (32, 32), (128, 128))
+    ours = Microscope.of(Setup.of(microscope_setup(3, pitch_mm=25)), CPU)
+    cycles = round(float(ours.sines[0, 5, 0]) * ours.bins_per_sine(grids.grid)[1])
+    wave = torch.exp(2j * torch.pi * cycles * torch.arange(128) / 128).expand(1, 1, 128, 128)
+    assert ours.intensities(wave, grids).mean((3, 4)).flatten().tolist() == pytest.approx([0] * 5 + [1] + [0] * 3, abs=1e-5)
+
+
+OPERATORS = {
+    "cameras": lambda: camera_optics(Cameras(grid=(3, 4), aperture_px=13, overlap=0.5), (21, 30), CPU),
+    "microscope": lambda: microscope().optics(Grids((16, 21), (16, 21), (48, 63))),
+    "with a margin": lambda: microscope().optics(Grids((16, 21), (24, 30), (48, 60))),
+    "multiplexed": lambda: microscope(patterns=[[0, 4], [1], [2, 5, 8]]).optics(Grids((16, 16), (20, 20), (60, 60))),
+}
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_adjoint(name, sampled):
+    torch.manual_seed(0)
+    optics = OPERATORS[name]()
+    pixels = torch.randint(optics.frame[0] * optics.frame[1], (2, 1, optics.pupils.shape[1], 40)) if sampled else None
+    image = torch.randn(2, 1, *optics.shape, dtype=torch.float32 if optics.real else torch.complex64)
+    fields = optics.forward(image, pixels)
+    other = torch.randn_like(fields) + fields / fields.std()
+    left, right = (fields * other.conj()).sum().real, (image * optics.adjoint(other, pixels).conj()).sum().real
+    assert float(left) == pytest.approx(float(right), rel=1e-4)
+
+
+@pytest.mark.parametrize("likelihood", [amplitude, poisson])
+@pytest.mark.parametrize("ratio", [0.2, 1.0])
+@pytest.mark.parametrize("name", list(OPERATORS)[1:])
+def test_hand_written_gradients_equal_autograd(name, ratio, likelihood):
+    torch.manual_seed(0)
+    optics = OPERATORS[name]()
+    image = (1 + 2 * torch.randn(2, 1, *optics.shape, dtype=torch.complex64)).requires_grad_()
+    optics = replace(optics, pupils=optics.pupils.requires_grad_())
+    background = torch.rand(2, optics.frames, requires_grad=True)
+    measured = torch.rand(2, 1, optics.frames, *optics.frame) + 0.1
+    kept = torch.rand_like(measured) < ratio
+    intensity = optics.intensities(image) + background[:, None, :, None, None]
+    if likelihood is amplitude:
+        terms = (intensity.sqrt() - measured) ** 2 / 2
+    else:
+        terms = (intensity - measured**2 - measured**2 * (intensity / measured**2).log()) / 4
+    loss = Misfit(optics, Measurements.of(measured.where(kept, torch.nan)), background, likelihood)(image)
+    weights, leaves = torch.tensor([1.0, 3.0]), (image, optics.pupils, background)
+    expected = torch.autograd.grad((terms * kept).sum((1, 2, 3, 4)) @ weights, leaves)
+    for found, truth in zip(torch.autograd.grad(loss @ weights, leaves), expected, strict=True):
+        assert relative(found, truth) < 1e-4
+
+
+def test_the_gradient_is_finite_where_the_field_is_zero():
+    image = torch.zeros(1, 1, 16, 16, requires_grad=True)
+    camera_misfit(Cameras(grid=(3, 3), aperture_px=6, overlap=0.5), torch.ones(1, 1, 9, 16, 16))(image).backward()
+    assert image.grad.isfinite().all()
+
+
+def test_the_spectral_gradient_is_the_gradient_s_spectrum():
+    torch.manual_seed(0)
+    misfit = camera_misfit(Cameras(grid=(3, 3), aperture_px=9, overlap=0.5), torch.rand(1, 1, 9, 20, 23))
+    image = torch.rand(1, 1, 20, 23, requires_grad=True)
+    misfit(image).backward()
+    assert relative(to_image(misfit.gradient(to_spectrum(image.detach()))[1]), image.grad) < 1e-4
+
+
+def test_zernike_modes_are_orthonormal():
+    line = torch.linspace(-1, 1, 601).expand(len(MODES), 1, -1)
+    modes = series(torch.eye(len(MODES)), line, line)[:, 0, line[0].T ** 2 + line[0] ** 2 <= 1]
+    assert torch.allclose(modes @ modes.T / modes.shape[1], torch.eye(len(MODES)), atol=0.01)
+
+
+@quick
+@given(shape=st.tuples(st.integers(4, 12), st.integers(4, 12)), more=st.tuples(st.integers(0, 9), st.integers(0, 9)))
+def test_resampling_up_and_down_changes_nothing(shape, more):
+    image = torch.randn(shape, dtype=torch.complex64)
+    assert relative(resample(resample(image, (shape[0] + more[0], shape[1] + more[1])), shape), image) < 1e-5
+
+
+@pytest.mark.parametrize("aperture", [14, 24], ids=["with twins", "cut off at the edge"])
+@pytest.mark.parametrize("noise", [0.02, 0.1])
+def test_noise_is_estimated_from_the_frames(pictures, aperture, noise):
+    cameras = Cameras(grid=(9, 9), aperture_px=aperture, overlap=0.7)
+    setup = {"frames": {"values": "amplitude"}, "cameras": cameras.model_dump()}
+    capture = fpinv.simulate(pictures[1][:64, :64], setup, ratio=0.2, noise=noise)
+    assert camera_noise(cameras, torch.from_numpy(capture.frames)[None]) == pytest.approx(noise, rel=0.08)
+
+
+def test_simulation_follows_the_protocol(face):
+    kept = ~np.isnan(face.frames)
+    assert kept[..., 0].sum() == np.ceil(0.03 * 81 * 64**2)
+    assert (kept == kept[..., :1]).all()
+    expected = literal.camera_frames(face.truth[..., 1], literal.camera_masks((64, 64), (9, 9), 18.8, 0.702))
+    assert np.nanmax(abs(face.frames[..., 1] - expected)) < 1e-5
+
+
+@pytest.mark.parametrize("setup", ["faces", microscope_setup(3)], ids=["cameras", "microscope"])
+def test_deepinv_physics(setup):
+    physics = fpinv.to_deepinv(setup, (64, 64))
+    image = torch.rand(1, 1, *physics.B.optics.shape).cfloat()
+    assert abs(physics.B.adjointness_test(image)) < 1e-4 * physics.B.A(image).norm() * 64
+    frames = fpinv.simulate(image[0, 0].real, setup).frames
+    assert relative(physics(image)[0, 0].numpy(), frames**2 if setup == "faces" else frames) < 1e-4

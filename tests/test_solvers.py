@@ -1,0 +1,194 @@
+"""The driver, the prior contract, the built-in priors and the baselines, on camera arrays."""
+
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import SMALL_CAMERAS, psnr
+from scipy.ndimage import gaussian_filter
+
+import fpinv
+from benchmarks import literal
+from fpinv import samples
+from fpinv.solvers.lbfgs import BatchedLBFGS
+
+
+class Smooth(fpinv.Prior):
+    weight = 1e-3
+
+    def __init__(self, problem):
+        super().__init__()
+        self.image = torch.nn.Parameter(problem.guess.clone())
+
+    def forward(self):
+        return self.image
+
+    def penalty(self):
+        return self.weight * self.image.diff().abs().sum((1, 2, 3))
+
+
+def test_lbfgs_solves_each_item_of_a_batch():
+    point, targets = torch.zeros(3, 2, requires_grad=True), torch.tensor([1.0, -0.5, 1.5])
+    optimiser = BatchedLBFGS([point])
+    for _ in range(200):
+        loss = (targets - point[:, 0]) ** 2 + 100 * (point[:, 1] - point[:, 0] ** 2) ** 2
+        optimiser.step(loss.detach(), torch.autograd.grad(loss.sum(), point))
+    optimiser.settle()
+    assert torch.allclose(point, torch.stack([targets, targets**2], 1), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("prior", "steps", "least"),
+    [("none", None, 26), ("tv", None, 40), ("glow", 40, 40), ("denoiser", 60, 42), ("dip", 150, 30), ("decoder", 150, 25), ("dcgan", 150, 15)],
+)
+def test_each_prior_recovers_a_face_from_three_percent(face, prior, steps, least):
+    result = fpinv.solve(face, prior, steps=steps)
+    assert psnr(result.amplitude, face.truth) > least
+    assert result.summary["psnr"] == pytest.approx(psnr(result.amplitude, face.truth), abs=1e-3)
+
+
+def test_glow_on_a_benchmark_face(data):
+    capture = fpinv.simulate(data / "images/faces/07.png", "faces", ratio=0.03)
+    assert fpinv.solve(capture, "glow").summary["psnr"] > 34
+
+
+@pytest.mark.parametrize("prior", ["tv", "glow", "denoiser"])
+def test_priors_beat_no_prior_under_noise_at_an_odd_size(prior):
+    capture = fpinv.simulate(samples.photographs(64)["astronaut"][:45, :37], SMALL_CAMERAS, ratio=0.2, noise=0.05)
+    assert fpinv.solve(capture, prior, steps=40).summary["psnr"] > fpinv.solve(capture, "none").summary["psnr"] + 1.5
+
+
+def test_dip_stops_by_itself_before_it_fits_the_noise():
+    capture = fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS, ratio=0.2, noise=0.1)
+    result = fpinv.solve(capture, "dip", steps=500)
+    assert result.stop_reason == "converged"
+    assert result.summary["psnr"] > fpinv.solve(capture, "none").summary["psnr"] + 3
+
+
+@pytest.mark.parametrize(("prior", "tolerance"), [("tv", 2e-3), ("glow", 1e-2), ("denoiser", 5e-3), ("dip", 2e-2), (Smooth, 1e-3)])
+def test_a_result_repeats_and_does_not_depend_on_its_companions(grey, prior, tolerance):
+    other = fpinv.simulate(samples.photographs(32)["coffee"], SMALL_CAMERAS, ratio=0.1, seed=5)
+    alone, again = (fpinv.solve(grey, prior, steps=15, seed=3).amplitude for _ in range(2))
+    assert np.array_equal(alone, again)
+    assert abs(fpinv.solve([other, grey], prior, steps=15, seed=3)[1].amplitude - alone).max() < tolerance
+
+
+def test_the_solver_never_sees_the_truth(grey):
+    assert np.array_equal(fpinv.solve(grey, "tv").amplitude, fpinv.solve(replace(grey, truth=1 - grey.truth), "tv").amplitude)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e4, 1e12])
+def test_the_result_has_the_frames_unit(grey, scale):
+    result = fpinv.solve(fpinv.load(grey.frames * scale, SMALL_CAMERAS), "tv")
+    assert psnr(result.amplitude / scale, grey.truth) == pytest.approx(fpinv.solve(grey, "tv").summary["psnr"], abs=0.5)
+
+
+def test_counts_on_a_dark_level():
+    truth = samples.photographs(32)["cat"]
+    intensities = literal.camera_frames(truth, literal.camera_masks((32, 32), (9, 9), 9.4, 0.702)) ** 2
+    frames = literal.counts(intensities, 40_000, np.random.default_rng(0), dark=300, read_noise=2)
+    result = fpinv.solve(fpinv.load(frames, SMALL_CAMERAS | {"frames": {"values": "intensity"}}), "tv")
+    assert psnr(result.amplitude / 200, truth) > 38
+    assert np.median(abs(result.predict() - frames)) < 4
+
+
+def test_iera_equals_the_published_algorithm(grey):
+    masks, frames = literal.camera_masks((32, 32), (9, 9), 9.4, 0.702), np.nan_to_num(grey.frames)
+    spectrum = np.fft.fft2(np.sqrt((frames**2).mean(0)))
+    for _ in range(10):
+        fields = frames * np.exp(1j * np.angle(np.fft.ifft2(masks * spectrum)))
+        spectrum = np.fft.fft2(np.fft.ifft2((masks * np.fft.fft2(fields)).sum(0) / (masks.sum(0) + 2)).real)
+    expected = abs(np.fft.ifft2(spectrum))
+    assert psnr(fpinv.solve(grey, method="iera").amplitude, expected / expected.max()) > 35
+
+
+@pytest.mark.parametrize("method", ["copram", "block-copram"])
+def test_copram_recovers_a_sparse_scene(method):
+    scene = np.zeros((32, 32), np.float32)
+    scene[4:12, 8:16], scene[20:24, 16:28] = 0.9, 0.5
+    assert fpinv.solve(fpinv.simulate(scene, SMALL_CAMERAS, ratio=0.1), method=method).summary["psnr"] > 28
+
+
+def test_copram_needs_a_transform_for_a_photograph():
+    capture = fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS, ratio=0.1)
+    pixel, cosine = (fpinv.solve(capture, method="copram", settings={"basis": basis}).summary["psnr"] for basis in ("pixel", "dct"))
+    assert cosine > pixel + 3
+
+
+def test_a_prior_of_ones_own(grey):
+    plain = fpinv.solve(grey, Smooth)
+    assert plain.summary["prior"] == "Smooth"
+    assert plain.summary["psnr"] > fpinv.solve(grey, Smooth, steps=0).summary["psnr"] + 3
+    heavy = fpinv.solve(grey, Smooth, settings={"weight": "1.0"})
+    assert abs(np.diff(heavy.amplitude)).sum() < abs(np.diff(plain.amplitude)).sum() / 2
+
+
+def test_a_denoiser_of_ones_own(grey):
+    denoiser = fpinv.Denoiser(lambda image, sigma: gaussian_filter(image.numpy(), (0, 0, 1, 1)) if sigma > 0.05 else image)
+    assert fpinv.solve(grey, denoiser, steps=30).summary["psnr"] > fpinv.solve(grey, denoiser, steps=0).summary["psnr"] + 2
+
+
+def test_a_deepinv_denoiser(grey):
+    from deepinv.models import TVDenoiser
+
+    denoised = fpinv.solve(grey, fpinv.Denoiser(TVDenoiser(n_it_max=30)), steps=30)
+    assert denoised.summary["psnr"] > fpinv.solve(grey, "none").summary["psnr"]
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [
+        (lambda self: self.image[..., 1:], "must return shape"),
+        (lambda self: 1 / 0, "raised ZeroDivisionError"),
+        (lambda self: self.image * torch.nan, "diverged"),
+        (lambda self: self.image * 1j, "complex"),
+    ],
+)
+def test_a_broken_prior_is_named(grey, forward, message):
+    with pytest.raises(fpinv.InputError, match=message):
+        fpinv.solve(grey, type("Broken", (Smooth,), {"forward": forward}))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prior": "glo"}, "unknown prior"),
+        ({"prior": "epry"}, "is a method"),
+        ({"prior": "tv", "method": "iera"}, "not both"),
+        ({"prior": "dcgan"}, "makes only"),
+        ({"prior": "supervised"}, "for LED-array"),
+        ({"prior": "tv", "settings": {"wieght": 1}}, "no setting"),
+        ({"prior": "tv", "settings": {"steps": "many"}}, "must be like"),
+        ({"prior": "tv", "weights": "some"}, "takes no weights"),
+        ({"steps": -1}, "between"),
+        ({"strength": float("nan")}, "between"),
+        ({"device": "cuda:99"}, "no such GPU"),
+    ],
+)
+def test_bad_options_are_refused(grey, options, message):
+    with pytest.raises(fpinv.InputError, match=message):
+        fpinv.solve(grey, **options)
+
+
+@pytest.mark.parametrize("stop", [lambda: True, lambda: signal.raise_signal(signal.SIGINT)], ids=["callback", "ctrl-c"])
+def test_an_interrupted_solve_keeps_its_best_image(grey, stop):
+    result = fpinv.solve(grey, Smooth, callback=lambda progress: progress.step == 40 and stop())
+    assert (result.stop_reason, result.summary["steps"]) == ("interrupted", 40)
+    assert result.summary["psnr"] > fpinv.solve(grey, Smooth, steps=0).summary["psnr"]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_start_and_a_noise_level_can_be_given(grey):
+    assert np.allclose(fpinv.solve(grey, "tv", steps=0, init=grey.truth).amplitude, grey.truth, atol=1e-5)
+    assert fpinv.solve(grey, "tv", noise_level=0.5).summary["psnr"] < fpinv.solve(grey, "tv").summary["psnr"] - 3
+
+
+def test_prediction_fills_in_what_was_not_measured(face):
+    result = fpinv.solve(face, "tv")
+    whole, predicted = fpinv.simulate(face.truth, "faces").frames, result.predict()
+    assert np.linalg.norm(predicted - whole) < 0.01 * np.linalg.norm(whole)
+    kept = ~np.isnan(face.frames)
+    expected = np.linalg.norm((predicted - whole)[kept]) / np.linalg.norm(whole[kept])
+    assert result.summary["residual"] == pytest.approx(expected, rel=0.01)

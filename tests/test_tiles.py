@@ -1,0 +1,78 @@
+"""A field wider than one solve."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import TORCHRUN
+
+import fpinv
+from benchmarks import literal
+from fpinv.io.captures import save_capture
+from fpinv.microscope.stitching import Layout, blended, match_phases
+
+NEAR = literal.Microscope(grid=5, pitch_mm=3, height_mm=100, upsample=2)
+OPTIONS = {"tile": 80, "upsample": 2, "calibrate": False}
+
+
+@pytest.fixture(scope="module")
+def wide(pictures):
+    truth = literal.peer_field(pictures[0], pictures[1] / 2, 256)
+    frames = literal.wide_frames(truth, NEAR, block=64, margin=48)
+    return fpinv.load(frames, NEAR.setup()), truth
+
+
+@pytest.fixture(scope="module")
+def tiled(wide):
+    return fpinv.solve(wide[0], **OPTIONS)
+
+
+@pytest.mark.parametrize("size", [(200, 330), (70, 131), (64, 64)])
+def test_stitching_undoes_any_offsets_and_ramps(size):
+    torch.manual_seed(0)
+    field = torch.polar(1 + torch.rand(size), torch.randn(size))
+    layout = Layout.of(size, 96, 24)
+    y, x = layout.across(0, "cpu")[:, None], layout.across(1, "cpu")
+    tiles = [field[region] * torch.exp(1j * (9 * torch.rand(1) + 0.3 * torch.randn(1) * y + 0.3 * torch.randn(1) * x)) for region in layout.regions()]
+    whole = torch.cat(list(blended(layout, tiles.__getitem__, match_phases(layout, tiles.__getitem__))))
+    assert literal.field_error(whole.numpy(), field.numpy(), border=0) < 0.02
+
+
+def test_tiles_are_as_good_as_the_whole(wide, tiled):
+    setup = wide[0].setup.changed(leds={"wavefront_radius_mm": 100})
+    whole = fpinv.solve(replace(wide[0], setup=setup), upsample=2, calibrate=False)
+    assert tiled.summary["tiles"] == 4
+    assert literal.amplitude_psnr(tiled.field, wide[1]) > literal.amplitude_psnr(whole.field, wide[1]) - 0.83  # 10%
+    assert literal.field_error(tiled.field, wide[1]) < 0.2
+    bright = wide[0].frames[12]
+    assert np.linalg.norm(tiled.predict()[12] - bright) < 0.05 * np.linalg.norm(bright)
+
+
+def test_an_interrupted_run_goes_on_from_its_finished_tiles(wide, tiled, tmp_path):
+    shares = []
+    first = fpinv.solve(wide[0], callback=lambda _: len(list(tmp_path.glob("[0-9]*"))) == 2, work_folder=tmp_path, **OPTIONS)
+    assert first.stop_reason == "interrupted"
+    assert np.isfinite(first.field).all()
+    finished = first.summary["tiles_finished"]
+    second = fpinv.solve(wide[0], callback=lambda progress: shares.append(progress.share), work_folder=tmp_path, **OPTIONS)
+    assert (finished, {0, 0.5} <= set(shares), 0.25 in shares) == (2, True, False)
+    assert np.allclose(second.field, tiled.field, atol=1e-3)
+
+
+def test_tiles_of_other_frames_are_never_reused(wide, tmp_path):
+    fpinv.solve(wide[0], method="gs", steps=1, work_folder=tmp_path, **OPTIONS)
+    fpinv.solve(replace(wide[0], frames=wide[0].frames // 2), method="gs", steps=1, work_folder=tmp_path, **OPTIONS)
+    assert len(list(tmp_path.iterdir())) == 8
+
+
+def test_two_processes_give_what_one_gives(wide, tmp_path):
+    save_capture(wide[0], tmp_path, False)
+    options = ["solve", tmp_path, "--tile", "80", "--upsample", "2", "--no-calibrate", "--device", "cpu", "-o"]
+    subprocess.run([*TORCHRUN, "-m", "fpinv", *options, tmp_path / "two"], check=True, timeout=300)
+    one_thread = "import torch, fpinv.cli; torch.set_num_threads(1); fpinv.cli.main()"
+    subprocess.run([sys.executable, "-c", one_thread, *options, tmp_path / "one"], check=True, timeout=300)
+    assert np.array_equal(fpinv.load_result(tmp_path / "two").field, fpinv.load_result(tmp_path / "one").field)
+    assert not (tmp_path / "two/.tiles").exists()

@@ -17,7 +17,9 @@ def leave_out(capture, **options):
     left_out = list(range(5, capture.setup.frame_count, 10))
     result = fpinv.solve(replace(capture, setup=capture.setup.changed(frames={"skip": left_out})), **options)
     exponent = 0.5 if capture.setup.frames.values == "intensity" else 1
-    predicted, measured = (frames[left_out].astype(float).clip(0) ** exponent for frames in (result.predict(), capture.frames))
+    predicted, measured = (
+        frames[left_out].astype(float).clip(0) ** exponent for frames in (result.predict(), capture.frames)
+    )
     correlations = [np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(predicted, measured, strict=True)]
     return float(np.nan_to_num(correlations).mean()), result
 
@@ -25,6 +27,12 @@ def leave_out(capture, **options):
 if __name__ == "__main__":
     for setup in sorted(Path(sys.argv[1]).glob("captures/*/setup.toml")):
         for name in sys.argv[2:] or ["auto", "epry"]:
-            score, result = leave_out(fpinv.load(setup.parent), **{"method" if name in ("gs", "epry") else "prior": name})
+            score, result = leave_out(
+                fpinv.load(setup.parent), **{"method" if name in ("gs", "epry") else "prior": name}
+            )
             summary = result.summary
-            print(f"{setup.parent.name:12} {name:10} leave-out {score:.3f}  residual {summary['residual']:.3f}  {summary['solve_seconds']:.1f} s", flush=True)
+            print(
+                f"{setup.parent.name:12} {name:10} leave-out {score:.3f}  "
+                f"residual {summary['residual']:.3f}  {summary['solve_seconds']:.1f} s",
+                flush=True,
+            )

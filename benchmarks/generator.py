@@ -36,15 +36,22 @@ def main(data):
     captures = [fpinv.load(literal.Microscope().frames(field), literal.THESIS, field) for field in fields]
     for name, options in THESIS_ROWS.items():
         results = fpinv.solve(captures, **options)
-        means = {key: np.mean([each.summary[key] for each in results]) for key in ("amplitude_l1", "ssim", "phase_l1", "phase_ssim")}
+        means = {
+            key: np.mean([each.summary[key] for each in results])
+            for key in ("amplitude_l1", "ssim", "phase_l1", "phase_ssim")
+        }
         print(f"{name:22}", *(f"{key} {value:.4f}" for key, value in means.items()), flush=True)
     fields, random = [literal.peer_field(a, b, 256) for a, b in pairs[::4]], np.random.default_rng(0)
     for title, (microscope, photons) in OTHERS.items():
-        captures = [fpinv.load(literal.counts(microscope.frames(field), photons, random), microscope.setup()) for field in fields]
+        captures = [
+            fpinv.load(literal.counts(microscope.frames(field), photons, random), microscope.setup())
+            for field in fields
+        ]
         scores = []
         for name, options in OTHER_ROWS.items():
             results = fpinv.solve(captures, upsample=microscope.upsample, **options)
-            scores.append(f"{name} {np.mean([literal.amplitude_psnr(each.field, field) for each, field in zip(results, fields, strict=True)]):.2f} dB")
+            psnrs = [literal.amplitude_psnr(each.field, field) for each, field in zip(results, fields, strict=True)]
+            scores.append(f"{name} {np.mean(psnrs):.2f} dB")
         print(f"{title:42}", *scores, flush=True)
 
 

@@ -13,7 +13,9 @@ def camera_masks(shape, grid, aperture, overlap):
     """Each camera's disc over the whole uncentred spectrum: (frames, rows, columns)."""
     down, across = (fft.fftfreq(length, 1 / length) for length in shape)
     rows, columns = (np.round((np.arange(count) - (count - 1) / 2) * aperture * (1 - overlap)) for count in grid)
-    return np.array([(down[:, None] - y) ** 2 + (across - x) ** 2 <= (aperture / 2) ** 2 for y in rows for x in columns])
+    return np.array(
+        [(down[:, None] - y) ** 2 + (across - x) ** 2 <= (aperture / 2) ** 2 for y in rows for x in columns]
+    )
 
 
 def camera_frames(image, masks):
@@ -42,7 +44,12 @@ class Microscope:
         """What its owner believes of it."""
         return {
             "frames": {"values": "intensity"},
-            "optics": {"wavelength_nm": 1000 * self.wavelength_um, "na": self.na, "magnification": 2, "pixel_um": 2 * self.pixel_um},
+            "optics": {
+                "wavelength_nm": 1000 * self.wavelength_um,
+                "na": self.na,
+                "magnification": 2,
+                "pixel_um": 2 * self.pixel_um,
+            },
             "leds": {"height_mm": self.height_mm, "grid": [self.grid] * 2, "pitch_mm": self.pitch_mm},
         }
 
@@ -67,7 +74,9 @@ class Microscope:
             if self.defocus_um or self.astigmatism:
                 phase = 2 * np.pi * self.defocus_um / self.wavelength_um * np.sqrt(1 - pupil * (x**2 + y**2))
                 pupil = pupil * np.exp(1j * (phase + self.astigmatism * (x**2 - y**2) / self.na**2))
-            frames.append(abs(fft.ifft2(pupil * spectrum[np.ix_(down + whole[0], across + whole[1])], norm="forward")) ** 2)
+            frames.append(
+                abs(fft.ifft2(pupil * spectrum[np.ix_(down + whole[0], across + whole[1])], norm="forward")) ** 2
+            )
         return np.array(frames)
 
 
@@ -122,7 +131,9 @@ def wide_frames(field, microscope, photons=20_000, block=256, margin=64, workers
     def expose(corner):
         top, left = corner
         y, x = (np.array(corner) + (block - size) / 2) * microscope.pixel_um / 1e3
-        local = replace(microscope, offset_mm=(microscope.offset_mm[0] - x, microscope.offset_mm[1] - y), whole_bins=False)
+        local = replace(
+            microscope, offset_mm=(microscope.offset_mm[0] - x, microscope.offset_mm[1] - y), whole_bins=False
+        )
         part = padded[top * up :, left * up :][: len(bowl), : len(bowl)] * bowl * bowl[:, None]
         intensities = local.frames(part)[:, margin:-margin, margin:-margin]
         frames[:, top : top + block, left : left + block] = counts(intensities, photons, np.random.default_rng(corner))

@@ -19,10 +19,17 @@ def whole_process(frames, truth, name):
     with tempfile.TemporaryDirectory() as folder:
         save_capture(fpinv.load(frames, literal.THESIS), Path(folder), False)
         started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "fpinv", "solve", folder, "-o", f"{folder}/out"], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(
+            [sys.executable, "-m", "fpinv", "solve", folder, "-o", f"{folder}/out"],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
         seconds, result = time.perf_counter() - started, fpinv.load_result(f"{folder}/out")
     error = literal.field_error(result.field, truth)
-    print(f"{name:28} error {error:.4f}  solver {result.summary['solve_seconds']:.1f} s  process {seconds:.1f} s", flush=True)
+    print(
+        f"{name:28} error {error:.4f}  solver {result.summary['solve_seconds']:.1f} s  process {seconds:.1f} s",
+        flush=True,
+    )
 
 
 def main(data, seeds):

@@ -18,7 +18,9 @@ def main(device):
     masks = torch.from_numpy(literal.camera_masks((256, 256), (9, 9), 72.75, 0.72)).to(device)
     image, measured = torch.rand(1, 1, 256, 256, device=device), torch.rand(masks.shape, device=device)
     kept = torch.rand(masks.shape, device=device) < 0.02
-    tuned = camera_misfit(Cameras(grid=(9, 9), aperture_px=72.75, overlap=0.72), measured.where(kept, torch.nan)[None, None])
+    tuned = camera_misfit(
+        Cameras(grid=(9, 9), aperture_px=72.75, overlap=0.72), measured.where(kept, torch.nan)[None, None]
+    )
 
     def written_out(image):
         return (kept * (torch.fft.ifft2(masks * torch.fft.fft2(image[0])).abs() - measured) ** 2).sum() / 2
@@ -32,7 +34,10 @@ def main(device):
         timer = Timer("run()", globals={"run": lambda: evaluate(loss, image)}, num_threads=torch.get_num_threads())
         return timer.blocked_autorange(min_run_time=3).median
 
-    errors = [(ours - exact).norm() / exact.norm() for ours, exact in zip(evaluate(tuned, image), evaluate(written_out, image.double()), strict=True)]
+    errors = [
+        (ours - exact).norm() / exact.norm()
+        for ours, exact in zip(evaluate(tuned, image), evaluate(written_out, image.double()), strict=True)
+    ]
     slow, fast = seconds(written_out), seconds(tuned)
     print(f"literal {1e3 * slow:.2f} ms, fpinv {1e3 * fast:.2f} ms: {slow / fast:.1f}x")
     print(f"against float64: loss {errors[0]:.1e}, gradient {errors[1]:.1e}")

@@ -6,7 +6,6 @@ On a GPU the solve is timed from frames in host memory; on a CPU, as a whole pro
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -52,14 +51,19 @@ def timed_solve(frames):
         write_setup(read_setup(literal.THESIS), Path(folder, "setup.toml"))
         # A child's peak memory starts from its parent's, so a small process stands between.
         command = [sys.executable, "-m", "fpinv", "solve", folder, "-o", f"{folder}/out"]
-        measure = f"import resource, subprocess; subprocess.run({command}, check=True); print(resource.getrusage({resource.RUSAGE_CHILDREN}).ru_maxrss)"
+        measure = (
+            f"import resource, subprocess; subprocess.run({command}, check=True); "
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
         started = time.perf_counter()
         printed = subprocess.run([sys.executable, "-c", measure], check=True, stdout=subprocess.PIPE, text=True).stdout
         return fpinv.load_result(f"{folder}/out").field, time.perf_counter() - started, int(printed.split()[-1]) / 1e6
 
 
 def main(data, sides):
-    piece = literal.peer_field(*(read_image(data / "images/fields" / name) for name in ("a.png", "b.png")), 1024).astype(np.complex64)
+    piece = literal.peer_field(
+        *(read_image(data / "images/fields" / name) for name in ("a.png", "b.png")), 1024
+    ).astype(np.complex64)
     for side in sides:
         truth = np.pad(piece, (0, 4 * side - 1024), "symmetric")
         frames = literal.wide_frames(truth, literal.Microscope(), workers=os.cpu_count())
@@ -70,12 +74,23 @@ def main(data, sides):
         covers = np.zeros(truth.shape, np.uint8)
         for region in layout_for((side, side), None).scaled(4).regions():
             covers[region] += 1
-        print("  in the tiles' overlaps, over elsewhere:", np.sqrt(squared[:, covers > 1].mean(1) / squared[:, covers == 1].mean(1)).round(2))
+        print(
+            "  in the tiles' overlaps, over elsewhere:",
+            np.sqrt(squared[:, covers > 1].mean(1) / squared[:, covers == 1].mean(1)).round(2),
+        )
         part = slice((side - CORNER) // 512 * 256, (side - CORNER) // 512 * 256 + CORNER)
         fine = slice(4 * part.start, 4 * part.stop)
         offset = [(side - part.start - part.stop) / 2 * 3.25e-3] * 2
-        baseline = fpinv.solve(fpinv.load(frames[:, part, part], read_setup(literal.THESIS).changed(leds={"offset_mm": offset})), method="gs", tile=128)
-        print("  20 sequential passes, in the middle:", np.sqrt(errors(baseline.field, truth[fine, fine]).mean((1, 2))).round(4), flush=True)
+        baseline = fpinv.solve(
+            fpinv.load(frames[:, part, part], read_setup(literal.THESIS).changed(leds={"offset_mm": offset})),
+            method="gs",
+            tile=128,
+        )
+        print(
+            "  20 sequential passes, in the middle:",
+            np.sqrt(errors(baseline.field, truth[fine, fine]).mean((1, 2))).round(4),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

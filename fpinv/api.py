@@ -30,10 +30,16 @@ Item = TypeVar("Item")
 
 
 @overload
-def solve(captures: Capture | str | Path, prior: Any = ..., *, callback: Callback | None = ..., **options: Any) -> Result: ...
+def solve(
+    captures: Capture | str | Path, prior: Any = ..., *, callback: Callback | None = ..., **options: Any
+) -> Result: ...
 @overload
-def solve(captures: Sequence[Any], prior: Any = ..., *, callback: Callback | None = ..., **options: Any) -> list[Result]: ...
-def solve(captures: Any, prior: Any = "auto", *, callback: Callback | None = None, setup: Any = None, **options: Any) -> Any:
+def solve(
+    captures: Sequence[Any], prior: Any = ..., *, callback: Callback | None = ..., **options: Any
+) -> list[Result]: ...
+def solve(
+    captures: Any, prior: Any = "auto", *, callback: Callback | None = None, setup: Any = None, **options: Any
+) -> Any:
     """Reconstruct a capture, or a list of them in batches. Anything that `load` takes may stand for a capture.
 
     `prior` is a name, a `Prior` subclass or a `Denoiser`. `callback` gets a `Progress` as the solve goes on.
@@ -41,7 +47,9 @@ def solve(captures: Any, prior: Any = "auto", *, callback: Callback | None = Non
     noise_level, strength, init, tile, work_folder and settings.
     """
     several = isinstance(captures, list | tuple)
-    loaded = [each if isinstance(each, Capture) else load(each, setup) for each in (captures if several else [captures])]
+    loaded = [
+        each if isinstance(each, Capture) else load(each, setup) for each in (captures if several else [captures])
+    ]
     monitor = Monitor(callback)
     with monitor.catching_interrupts():
         results = dict(solve_each(loaded, Options(prior, **options), monitor))
@@ -55,7 +63,11 @@ def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) 
     for indices in _groups(range(len(captures)), lambda index: _kind(captures[index])):
         first = captures[indices[0]]
         solver = solvers[first.setup.cameras is None]
-        count = max(1, BATCH_PIXELS[device.type] // (len(first.channels) * first.setup.frame_count * first.size[0] * first.size[1]))
+        count = max(
+            1,
+            BATCH_PIXELS[device.type]
+            // (len(first.channels) * first.setup.frame_count * first.size[0] * first.size[1]),
+        )
         for start in range(0, len(indices), count):
             batch, started = indices[start : start + count], time.perf_counter()
             with torch.no_grad():
@@ -77,7 +89,9 @@ def _groups(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[list
     return list(groups.values())
 
 
-def _solve_microscopes(captures: Sequence[Capture], solver: Solver, device: torch.device, monitor: Monitor) -> list[Result]:
+def _solve_microscopes(
+    captures: Sequence[Capture], solver: Solver, device: torch.device, monitor: Monitor
+) -> list[Result]:
     """Each wavelength of each capture is calibrated alone; those that then have one shape are solved together."""
     options, plans, owners = solver.options, [], []
     for index, capture in enumerate(captures):
@@ -90,7 +104,10 @@ def _solve_microscopes(captures: Sequence[Capture], solver: Solver, device: torc
     scenes = {index: plan.whole for index, plan in enumerate(plans) if plan.whole}
     for group in _groups(list(scenes), lambda index: (plans[index].upsample, scenes[index].kind())):
         parts.update(zip(group, solve_whole([plans[index] for index in group], solver, monitor), strict=True))
-    return [_in_colour([parts[part] for part, owner in enumerate(owners) if owner == index]) for index in range(len(captures))]
+    return [
+        _in_colour([parts[part] for part, owner in enumerate(owners) if owner == index])
+        for index in range(len(captures))
+    ]
 
 
 def _in_colour(parts: list[Result]) -> Result:
@@ -114,9 +131,18 @@ def _finished(result: Result, capture: Capture, solver: Solver, device: torch.de
             f"{capture.name}: {solver.name} diverged after {len(result.losses)} steps: its image or its loss "
             "is no longer finite; check the prior, or lower its rate with --set rate=0.001"
         )
-    summary = {"name": capture.name, solver.key: solver.name, "device": device.type, "steps": len(result.losses), **result.summary, "solve_seconds": seconds}
+    summary = {
+        "name": capture.name,
+        solver.key: solver.name,
+        "device": device.type,
+        "steps": len(result.losses),
+        **result.summary,
+        "solve_seconds": seconds,
+    }
     if capture.truth is not None:
         summary |= scores(result.field, capture.truth)
     if capture.notes:
         summary["notes"] = list(capture.notes)
-    return replace(result, setup=capture.setup, options=solver.options.described(), summary=summary, truth=capture.truth)
+    return replace(
+        result, setup=capture.setup, options=solver.options.described(), summary=summary, truth=capture.truth
+    )

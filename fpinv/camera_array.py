@@ -24,7 +24,9 @@ def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.dev
     """Captures that share their cameras and their size, as one batch."""
     options, sensors = solver.options, [Sensor.estimate(capture) for capture in captures]
     if options.upsample not in (None, 1) or options.tile:
-        raise InputError("a camera array's image has its frames' size and is solved whole; leave out --upsample and --tile")
+        raise InputError(
+            "a camera array's image has its frames' size and is solved whole; leave out --upsample and --tile"
+        )
     amplitudes = torch.stack([sensor.read(capture, device) for sensor, capture in zip(sensors, captures, strict=True)])
     for values, capture in zip(amplitudes, captures, strict=True):
         if capture.setup.frames.values == "intensity":
@@ -39,7 +41,9 @@ def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.dev
     outcome = solver(problem, monitor)
     images = outcome.estimate.clamp_min(0)
     assert captures[0].setup.cameras
-    squares = (camera_optics(captures[0].setup.cameras, captures[0].size, device).intensities(images).sqrt_() - amplitudes).square_()
+    squares = (
+        camera_optics(captures[0].setup.cameras, captures[0].size, device).intensities(images).sqrt_() - amplitudes
+    ).square_()
     residuals = (squares.nansum((1, 2, 3, 4)) / amplitudes.square().nansum((1, 2, 3, 4))).sqrt().tolist()
     by_frame, noise = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), (problem.noise * unit).tolist()
     return [
@@ -47,7 +51,12 @@ def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.dev
             image,
             capture.setup,
             {},
-            {"stop_reason": outcome.reasons[item].value, "residual": residuals[item], "noise_level": noise[item], "dark_level": sensors[item].dark_level(capture)},
+            {
+                "stop_reason": outcome.reasons[item].value,
+                "residual": residuals[item],
+                "noise_level": noise[item],
+                "dark_level": sensors[item].dark_level(capture),
+            },
             outcome.losses[item].numpy(),
             by_frame[item],
             centres[item],

@@ -51,13 +51,17 @@ class Capture:
         if top + rows > shape[1] or left + columns > shape[2]:
             raise InputError(f"{self.name}: frames.crop_px leaves the {shape[1]} x {shape[2]} frames; shrink it")
         if min(rows, columns) < MIN_SIDE:
-            raise InputError(f"{self.name}: frames of {rows} x {columns} are too small; give at least {MIN_SIDE} a side")
+            raise InputError(
+                f"{self.name}: frames of {rows} x {columns} are too small; give at least {MIN_SIDE} a side"
+            )
         if self.dark is not None and self.dark.shape != shape[1:]:
             raise InputError(f"{self.name}: the dark frame is {self.dark.shape}, but the frames are {shape[1:]}")
         if self.setup.frames.bayer and len(shape) == 4:
             raise InputError(f"{self.name}: the frames are already in colour; remove frames.bayer")
         if self.setup.optics and len(self.setup.optics.wavelengths_um) > self._colours:
-            raise InputError(f"{self.name}: three wavelengths need RGB frames, frames.bayer, or one run for each colour")
+            raise InputError(
+                f"{self.name}: three wavelengths need RGB frames, frames.bayer, or one run for each colour"
+            )
 
     @property
     def _crop(self) -> tuple[int, int, int, int]:

@@ -50,7 +50,9 @@ def compare(
     that finished in an earlier run are not repeated. Other `options` go to `solve`.
     """
     pictures = _pictures(images)
-    conditions = list(dict.fromkeys([Condition(ratio, 0) for ratio in ratios] + [Condition(noise_ratio, noise) for noise in noises]))
+    conditions = list(
+        dict.fromkeys([Condition(ratio, 0) for ratio in ratios] + [Condition(noise_ratio, noise) for noise in noises])
+    )
     if not conditions or not methods:
         raise InputError("nothing to compare; give at least one method, and one ratio or noise level")
     setups = {name: read_setup(setup) if setup else _papers_setup(image) for name, image in pictures.items()}
@@ -66,7 +68,7 @@ def compare(
         if not folder:
             return None
         recipe = [VERSION, solvers[label].fingerprint(), setups[name].tables(), condition, pictures[name].shape, name]
-        checksums = (zlib.crc32(json.dumps(recipe).encode()), zlib.crc32(np.ascontiguousarray(pictures[name])))
+        checksums = (zlib.crc32(json.dumps(recipe).encode()), zlib.crc32(pictures[name].tobytes()))
         return folder / "solves" / "{:08x}{:08x}.safetensors".format(*checksums)
 
     for start in range(0, len(cells), count):
@@ -80,10 +82,22 @@ def compare(
                     missing.append(cell)
             for name, condition in (cell for cell in missing if cell not in captures):
                 seed = zlib.crc32(repr((chosen.seed, name, tuple(condition))).encode())
-                captures[name, condition] = replace(simulate(pictures[name], setups[name], None, *condition, seed=seed), name=name)
-            for index, result in solve_each([captures[cell] for cell in missing], chosen, Monitor(propagates_interrupts=True)):
+                captures[name, condition] = replace(
+                    simulate(pictures[name], setups[name], None, *condition, seed=seed), name=name
+                )
+            for index, result in solve_each(
+                [captures[cell] for cell in missing], chosen, Monitor(propagates_interrupts=True)
+            ):
                 summary = result.summary
-                score = Score(label, *missing[index], summary["psnr"], summary["ssim"], summary["solve_seconds"], summary["steps"], result.amplitude)
+                score = Score(
+                    label,
+                    *missing[index],
+                    summary["psnr"],
+                    summary["ssim"],
+                    summary["solve_seconds"],
+                    summary["steps"],
+                    result.amplitude,
+                )
                 scores[label, *missing[index]] = score
                 if path := file(label, *missing[index]):
                     _write_score(score, path)
@@ -120,9 +134,13 @@ def _entrant(method: Any, options: dict[str, Any]) -> tuple[str, Options]:
     if not isinstance(method, str):
         return getattr(method, "__name__", type(method).__name__), Options(method, **options)
     name, *pairs = method.split("@")
-    settings = {**options.get("settings", {}), **{key: value for key, _, value in (pair.partition("=") for pair in pairs)}}
-    own = {"weights": settings.pop("weights")} if "weights" in settings else {}
-    return method, Options(**options | own | {"method" if name in METHODS else "prior": name, "settings": settings})
+    settings = {
+        **options.get("settings", {}),
+        **{key: value for key, _, value in (pair.partition("=") for pair in pairs)},
+    }
+    own: dict[str, Any] = {"weights": settings.pop("weights")} if "weights" in settings else {}
+    own |= {"method" if name in METHODS else "prior": name, "settings": settings}
+    return method, Options(**options | own)
 
 
 def _write_score(score: Score, path: Path) -> None:
@@ -135,4 +153,6 @@ def _write_score(score: Score, path: Path) -> None:
 def _read_score(path: Path, method: str, image: str, condition: Condition) -> Score:
     with safe_open(path, "np") as file:
         psnr, ssim, seconds, steps = json.loads(file.metadata()["fpinv"])
-        return Score(method, image, condition, psnr, ssim, seconds, steps, file.get_tensor("amplitude").astype(np.float32))
+        return Score(
+            method, image, condition, psnr, ssim, seconds, steps, file.get_tensor("amplitude").astype(np.float32)
+        )

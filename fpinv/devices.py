@@ -22,7 +22,7 @@ def choose_device(name: str | torch.device) -> torch.device:
     kind, _, number = name.partition(":")
     if kind != "cuda" or not (number or "0").isdigit():
         raise InputError(f"unknown device {name!r}; choose auto, cpu or cuda")
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise InputError(f"device {name} was asked for, but PyTorch finds no such GPU; use --device cpu")
     torch.cuda.set_device(index)
@@ -36,7 +36,7 @@ def rank_and_world() -> tuple[int, int]:
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
     """Join the other processes that `torchrun` started, if there are any."""
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
         yield
         return
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")

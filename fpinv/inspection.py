@@ -25,7 +25,11 @@ from fpinv.solvers.driver import Monitor
 CPU = torch.device("cpu")
 SIDE_PX = 200
 ORDERS = ("rows", "columns", "snake", "spiral")
-TURNS = {"mirrored": ("flip_columns",), "transposed": ("transpose",), "turned by 90 degrees": ("transpose", "flip_columns")}
+TURNS = {
+    "mirrored": ("flip_columns",),
+    "transposed": ("transpose",),
+    "turned by 90 degrees": ("transpose", "flip_columns"),
+}
 CLEARLY = 0.6  # the other reading of the values must leave less than this share of the misfit
 
 
@@ -58,22 +62,36 @@ def inspect(capture: Capture) -> Inspection:
         capture = replace(capture, setup=setups[len(setups) // 2])
     region = middle(capture.size, SIDE_PX) if capture.setup.optics else None
     values = Sensor.estimate(capture, region).read(capture, CPU, region)
-    facts = [f"{capture.setup.frame_count} frames of {capture.size[0]} x {capture.size[1]}, {capture.frames.dtype.name}", *capture.notes]
+    facts = [
+        f"{capture.setup.frame_count} frames of {capture.size[0]} x {capture.size[1]}, {capture.frames.dtype.name}",
+        *capture.notes,
+    ]
     if cameras := capture.setup.cameras:
         amplitudes = values if capture.setup.frames.values == "amplitude" else values.sign() * values.abs().sqrt()
         centres, frames = cameras.centres()[:, ::-1] / (cameras.aperture_px / 2), amplitudes.square().nanmean(0)
-        facts += [f"{1 - values.isnan().float().mean():.1%} of the pixels were measured, with noise of {camera_noise(cameras, amplitudes):.3g}"]
-        mistakes = [] if _order_score(frames, np.hypot(*centres.T)) > 0.6 else ["the brightest frames are not the central ones; store them row by row"]
+        facts += [
+            f"{1 - values.isnan().float().mean():.1%} of the pixels were measured, "
+            f"with noise of {camera_noise(cameras, amplitudes):.3g}"
+        ]
+        mistakes = (
+            []
+            if _order_score(frames, np.hypot(*centres.T)) > 0.6
+            else ["the brightest frames are not the central ones; store them row by row"]
+        )
         return Inspection(capture, frames.numpy(), centres, facts, mistakes)
     microscope, design, frames = Microscope.of(capture.setup, CPU), Design.of(capture.setup), values[0]
     levels = frames.nanmean((1, 2))
-    seen, expected = levels > 0.3 * levels.nan_to_num(0).max(), (microscope.radii()[0] < microscope.na) & ~levels.isnan()
+    seen, expected = (
+        levels > 0.3 * levels.nan_to_num(0).max(),
+        (microscope.radii()[0] < microscope.na) & ~levels.isnan(),
+    )
     facts += [
         f"bright field: {int(expected.sum())} frames expected, {int(seen.sum())} seen",
         f"neighbouring pupils overlap by {design.overlap:.0%} (35% or more is good)",
         f"the pupil spans {2 * design.pupil_cycles:.0%} of the frames' spectrum (over 100% would alias)",
         f"synthetic NA {design.synthetic_na:.3f}: periods down to {design.resolution_um:.3g} um, against "
-        f"{microscope.wavelength_um / microscope.widest_na:.3g} um in one frame; the result is {design.upsample} times finer",
+        f"{microscope.wavelength_um / microscope.widest_na:.3g} um in one frame; "
+        f"the result is {design.upsample} times finer",
     ]
     mistakes = _unit_mistakes(capture, int(seen.sum())) or _order_mistakes(capture, frames, microscope)
     if not mistakes:
@@ -97,7 +115,12 @@ def _unit_mistakes(capture: Capture, bright: int) -> list[str]:
     if not (found := faults(capture.setup, capture.size)):
         return []
     lens, leds = capture.setup.microscope
-    slips = [("leds", key, getattr(leds, key) * factor) for key in ("pitch_mm", "height_mm") if getattr(leds, key) for factor in (1e3, 10, 0.1, 1e-3)]
+    slips = [
+        ("leds", key, getattr(leds, key) * factor)
+        for key in ("pitch_mm", "height_mm")
+        if getattr(leds, key)
+        for factor in (1e3, 10, 0.1, 1e-3)
+    ]
     slips += [("optics", "pixel_um", lens.pixel_um * factor) for factor in (1e3, 1e-3, lens.magnification)]
     slips += [("optics", "na", lens.na * factor) for factor in (10, 0.1)]
     lines = []
@@ -115,18 +138,31 @@ def _unit_mistakes(capture: Capture, bright: int) -> list[str]:
 def _order_mistakes(capture: Capture, frames: Tensor, microscope: Microscope) -> list[str]:
     leds, stated = capture.setup.microscope[1], _order_score(frames, microscope.radii()[0].numpy())
     if leds.grid and not leds.patterns:
-        layouts = [{"order": order, "grid": grid} for grid in dict.fromkeys([leds.grid, leds.grid[::-1]]) for order in ORDERS]
-        scores = [_order_score(frames, np.hypot(*capture.setup.changed(leds=each).microscope[1].directions().T)) for each in layouts]
+        layouts = [
+            {"order": order, "grid": grid} for grid in dict.fromkeys([leds.grid, leds.grid[::-1]]) for order in ORDERS
+        ]
+        scores = [
+            _order_score(frames, np.hypot(*capture.setup.changed(leds=each).microscope[1].directions().T))
+            for each in layouts
+        ]
         if max(scores) > stated + 0.15:
             best = layouts[int(np.argmax(scores))]
             grid = "" if best["grid"] == leds.grid else f" and grid = {list(best['grid'])}"
-            return [f'the bright frames are not where this order puts them; write order = "{best["order"]}"{grid} under [leds]']
+            return [
+                f"the bright frames are not where this order puts them; "
+                f'write order = "{best["order"]}"{grid} under [leds]'
+            ]
     if stated < 0.5:
-        return ["the brightest frames are not those of the central LEDs; check the files' order, and list the LEDs in it as positions_mm"]
+        return [
+            "the brightest frames are not those of the central LEDs; check the files' order, "
+            "and list the LEDs in it as positions_mm"
+        ]
     return []
 
 
-def _aligned(frames: Tensor, microscope: Microscope, orientations: Sequence[str] = tuple(ORIENTATIONS)) -> list[Alignment]:
+def _aligned(
+    frames: Tensor, microscope: Microscope, orientations: Sequence[str] = tuple(ORIENTATIONS)
+) -> list[Alignment]:
     return align(frames, torch.zeros(len(frames), dtype=torch.bool), microscope, orientations)
 
 
@@ -143,7 +179,9 @@ def _pupil_scale(frames: Tensor, microscope: Microscope, orientation: str) -> fl
     return scale
 
 
-def _optical_mistakes(capture: Capture, frames: Tensor, microscope: Microscope, bright: int, facts: list[str]) -> list[str]:
+def _optical_mistakes(
+    capture: Capture, frames: Tensor, microscope: Microscope, bright: int, facts: list[str]
+) -> list[str]:
     """What the bright field's spectra say. Adds to `facts` what calibration will mend by itself."""
     (lens, leds), radii = capture.setup.microscope, microscope.radii()[0].sort().values
     # The aperture lies between the last LED that was bright and the first that was dark.
@@ -151,7 +189,10 @@ def _optical_mistakes(capture: Capture, frames: Tensor, microscope: Microscope, 
     if not 0.75 * inside < lens.na < 1.33 * outside and bright < len(radii):
         spread = (inside + outside) / 2 / lens.na
         height = f", or height_mm = {leds.height_mm * spread:.3g} under [leds]" if leds.height_mm else ""
-        return [f"{bright} frames are bright, which this aperture does not allow; write na = {lens.na * spread:.2g} under [optics]{height}"]
+        return [
+            f"{bright} frames are bright, which this aperture does not allow; "
+            f"write na = {lens.na * spread:.2g} under [optics]{height}"
+        ]
     if not (alignments := _aligned(frames, microscope)):
         return _value_mistakes(capture, microscope)
     best = max(alignments, key=lambda each: each.explained / (1 if each.orientation == "as given" else 1.1))
@@ -162,13 +203,24 @@ def _optical_mistakes(capture: Capture, frames: Tensor, microscope: Microscope, 
             return [f'every other row of LEDs runs backwards; write order = "{other}" under [leds]']
     scale, found = _pupil_scale(frames, microscope, best.orientation), best.microscope
     if not 0.78 < scale < 1.25:
-        return [f"the pupil in the frames' spectra is {scale:.2g} times its stated size; write pixel_um = {lens.pixel_um * scale:.3g} under [optics], or check the magnification"]
+        return [
+            f"the pupil in the frames' spectra is {scale:.2g} times its stated size; "
+            f"write pixel_um = {lens.pixel_um * scale:.3g} under [optics], or check the magnification"
+        ]
     if best.orientation != "as given":
-        facts.append(f"the frames are {best.orientation} against the LEDs; solve mends that, or toggle {' and '.join(TURNS[best.orientation])} under [frames]")
+        facts.append(
+            f"the frames are {best.orientation} against the LEDs; solve mends that, "
+            f"or toggle {' and '.join(TURNS[best.orientation])} under [frames]"
+        )
     x, y, _, turn = pose_between(oriented(microscope.sines[0], best.orientation), found.sines[0]).tolist()
     defocus = float(found.phase[0, DEFOCUS] / defocus_modes(float(found.na), found.wavelength_um)[DEFOCUS])
-    offset = f"({x * leds.height_mm:.2f}, {y * leds.height_mm:.2f}) mm" if leds.height_mm else f"({x:.4f}, {y:.4f}) in sine"
-    facts.append(f"the panel is off by about {offset} and {math.degrees(turn):.1f} degrees, and the defocus is {defocus:.0f} um; solve mends these")
+    offset = (
+        f"({x * leds.height_mm:.2f}, {y * leds.height_mm:.2f}) mm" if leds.height_mm else f"({x:.4f}, {y:.4f}) in sine"
+    )
+    facts.append(
+        f"the panel is off by about {offset} and {math.degrees(turn):.1f} degrees, "
+        f"and the defocus is {defocus:.0f} um; solve mends these"
+    )
     return _value_mistakes(capture, found)
 
 
@@ -179,7 +231,9 @@ def _value_mistakes(capture: Capture, microscope: Microscope) -> list[str]:
     unexplained = []
     for values in (stated, other):
         read = replace(capture, setup=capture.setup.changed(frames={"values": values}))
-        scene = Cleaner.of(read, microscope).scene([middle(capture.size, SIDE_PX // 2)], microscope).under(microscope, 16)
+        scene = (
+            Cleaner.of(read, microscope).scene([middle(capture.size, SIDE_PX // 2)], microscope).under(microscope, 16)
+        )
         inner, monitor = scene.frames(INNER), Monitor(propagates_interrupts=True)
         image = descend_on(scene, inner, start(scene, inner, monitor), 12, monitor)
         predicted = scene.microscope.showing(inner).intensities(image, scene.grids(inner))[0, 0].sqrt()

@@ -30,7 +30,9 @@ class Fields(LinearPhysics):
         return self.optics.adjoint(y.flatten(3))
 
 
-def to_deepinv(setup: SetupLike, size: tuple[int, int], upsample: int | None = None, device: str | torch.device = "cpu") -> PhaseRetrieval:
+def to_deepinv(
+    setup: SetupLike, size: tuple[int, int], upsample: int | None = None, device: str | torch.device = "cpu"
+) -> PhaseRetrieval:
     """deepinv's phase retrieval `|B x|^2` for frames of `size` and a periodic object. Its `B` is the linear part.
 
     A microscope's object is `upsample` times larger than the frames; its `B.optics.shape` says how large.

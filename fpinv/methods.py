@@ -45,7 +45,11 @@ METHODS = {
 }
 TRAINED = ("glow", "dcgan", "denoiser", "supervised")
 WARM_STARTED = ("tv", "dip", "decoder", "glow", "denoiser", "supervised")
-CAMERA_STAGES: list[tuple[float, int | None]] = [(0.02, 25), (0.006, 50), (0.002, 75)]  # total variation as for this much noise, for this many steps
+CAMERA_STAGES: list[tuple[float, int | None]] = [
+    (0.02, 25),
+    (0.006, 50),
+    (0.002, 75),
+]  # total variation as for this much noise, for this many steps
 
 
 class Solver:
@@ -75,7 +79,7 @@ class Solver:
         if (likelihood := settings.pop("likelihood", "amplitude")) not in LIKELIHOODS:
             raise InputError(f"unknown likelihood {likelihood!r}; choose {' or '.join(LIKELIHOODS)}")
         self.likelihood = LIKELIHOODS[likelihood]
-        self.kind = _configured(self.target if isinstance(self.target, type) else PlugAndPlay, settings, self.name)
+        self.kind: Any = _configured(self.target if isinstance(self.target, type) else PlugAndPlay, settings, self.name)
         self.generator = load_generator(options.weights) if self.name == "supervised" else None
 
     def __call__(self, problem: Problem, monitor: Monitor) -> Outcome:
@@ -93,7 +97,7 @@ class Solver:
         problem = replace(problem, strength=options.strength)
         with self._blaming_own_code():
             if issubclass(self.kind, Prior):
-                step = descend(problem, self.kind(problem), options.steps)  # type: ignore[call-arg]
+                step = descend(problem, self.kind(problem), options.steps)
             elif issubclass(self.kind, PlugAndPlay):
                 step = self.kind(problem, self.target if self.own else self.target(problem), options.steps)
             else:
@@ -122,7 +126,9 @@ class Solver:
         if not self.own:
             return checksum
         # Its source file is all that can be known of it; without one, it never counts as unchanged.
-        code = getattr(self.target.function if isinstance(self.target, Denoiser) else self.target.__init__, "__code__", None)
+        code = getattr(
+            self.target.function if isinstance(self.target, Denoiser) else self.target.__init__, "__code__", None
+        )
         source = Path(code.co_filename) if code else None
         return zlib.crc32(source.read_bytes() if source and source.is_file() else self.nonce, checksum)
 
@@ -151,7 +157,9 @@ def _own_prior(asked: Any) -> Any:
             raise InputError(f"cannot load prior {asked}: {type(error).__name__}: {first_line(error)}") from error
     if isinstance(prior, Denoiser) or (isinstance(prior, type) and issubclass(prior, Prior)):
         return prior
-    raise InputError(f"a prior must be a subclass of fpinv.Prior or an fpinv.Denoiser, not {first_line(Exception(prior))}")
+    raise InputError(
+        f"a prior must be a subclass of fpinv.Prior or an fpinv.Denoiser, not {first_line(Exception(prior))}"
+    )
 
 
 def _configured(kind: type, settings: dict[str, Any], name: str) -> type:

@@ -36,7 +36,9 @@ class Sensor:
         stored = as_tensor(capture.stored(region), torch.device("cpu"))
         finite = stored.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
         if not finite.max() > 0:
-            raise InputError(f"{capture.name}: the frames hold no positive, finite value; check the exposure and the file")
+            raise InputError(
+                f"{capture.name}: the frames hold no positive, finite value; check the exposure and the file"
+            )
         if finite.max() == stored.nan_to_num(torch.inf, torch.inf, torch.inf).min():
             raise InputError(f"{capture.name}: every pixel has the same value; check the exposure and the file")
         if capture.setup.cameras and not counts:

@@ -30,12 +30,19 @@ def measure_resolution(capture: Capture, result: Result) -> dict[str, Any]:
         frames -= dark[0]
     if (seen := part.filter_mask(region)) is not None:
         frames[:, ~seen[0, 0]] = np.nan
-    as_cut = dict.fromkeys(("crop_px", "bayer", "dark_file")) | dict.fromkeys(("transpose", "flip_rows", "flip_columns"), False)
+    as_cut = dict.fromkeys(("crop_px", "bayer", "dark_file")) | dict.fromkeys(
+        ("transpose", "flip_rows", "flip_columns"), False
+    )
     first = np.random.default_rng(0).random(frames.shape, np.float32) < 0.5
-    halves = [Capture(np.where(half, frames, np.nan), found.changed(frames=as_cut), capture.name) for half in (first, ~first)]
+    halves = [
+        Capture(np.where(half, frames, np.nan), found.changed(frames=as_cut), capture.name) for half in (first, ~first)
+    ]
     solved = solve(halves, "none", calibrate=False, upsample=result.upsample, device=result.options["device"])
-    cycles, correlation = ring_correlation(*(half.field for half in solved))
+    cycles, correlation = ring_correlation(solved[0].field, solved[1].field)
     per_um = cycles * result.upsample / found.microscope[0].sample_pixel_um
     limit = 1 / Design.of(found).resolution_um
     agreed = min([limit, *per_um[1:][correlation[1:] < THRESHOLD][:1]])
-    return {"resolution_um": float(1 / agreed), "frc": {"cycles_per_um": per_um.round(5).tolist(), "correlation": correlation.round(4).tolist()}}
+    return {
+        "resolution_um": float(1 / agreed),
+        "frc": {"cycles_per_um": per_um.round(5).tolist(), "correlation": correlation.round(4).tolist()},
+    }

@@ -101,9 +101,13 @@ class Result:
 
         self._need_microscope("refocusing")
         lens = self.setup.microscope[0]
-        return refocused(self.field, np.atleast_1d(distances_um), lens.sample_pixel_um / self.upsample, lens.wavelengths_um)
+        return refocused(
+            self.field, np.atleast_1d(distances_um), lens.sample_pixel_um / self.upsample, lens.wavelengths_um
+        )
 
-    def save(self, folder: str | Path, overwrite: bool = False, unwrap: bool = False, refocus_um: Sequence[float] = ()) -> Path:
+    def save(
+        self, folder: str | Path, overwrite: bool = False, unwrap: bool = False, refocus_um: Sequence[float] = ()
+    ) -> Path:
         """Write the result files into `folder`: all of them, or none. The last two arguments add a file each."""
         from fpinv.io.results import save_result
 

@@ -93,7 +93,9 @@ class Leds(_Table):
         if np.hypot(*directions.T).max() >= 1:
             raise ValueError("a pair of sines must be shorter than 1; are these millimetres or degrees?")
         if self.brightness is not None and len(self.brightness) != len(directions):
-            raise ValueError(f"brightness has {len(self.brightness)} values; give one for each of {len(directions)} LEDs")
+            raise ValueError(
+                f"brightness has {len(self.brightness)} values; give one for each of {len(directions)} LEDs"
+            )
         if self.patterns is not None and max(map(max, self.patterns)) >= len(directions):
             raise ValueError(f"patterns name an LED that does not exist; count them from 0 to {len(directions) - 1}")
         return self
@@ -147,7 +149,10 @@ class Setup(_Table):
 
     def by_wavelength(self) -> list["Setup"]:
         """One setup for each of a microscope's wavelengths."""
-        return [self.changed(optics={"wavelength_nm": each}) for each in np.atleast_1d(self.microscope[0].wavelength_nm).tolist()]
+        return [
+            self.changed(optics={"wavelength_nm": each})
+            for each in np.atleast_1d(self.microscope[0].wavelength_nm).tolist()
+        ]
 
     def unused(self) -> np.ndarray:
         """Which frames (frames,) are left out."""
@@ -204,6 +209,8 @@ def _grid(shape: tuple[int, int], order: str) -> np.ndarray:
         x, y = (points - [(columns - 1) // 2, (rows - 1) // 2]).T
         ring = np.maximum(abs(x), abs(y))
         # Ring r starts just above its (+r, -r) corner, and runs through +y.
-        along = np.select([(x == ring) & (y > -ring), y == ring, x == -ring], [y, 2 * ring - x, 4 * ring - y], 6 * ring + x)
+        along = np.select(
+            [(x == ring) & (y > -ring), y == ring, x == -ring], [y, 2 * ring - x, 4 * ring - y], 6 * ring + x
+        )
         points = points[np.lexsort((along, ring))]
     return points - [(columns - 1) / 2, (rows - 1) / 2]

@@ -88,7 +88,9 @@ def _microscope_intensities(
     colours = len(setup.microscope[0].wavelengths_um)
     planes = [image] if phase is None else [image, read_image(phase)]
     if planes[0].shape[:2] != planes[-1].shape[:2]:
-        raise InputError(f"{name}: the amplitude is {planes[0].shape[:2]} and the phase {planes[1].shape[:2]}; crop one")
+        raise InputError(
+            f"{name}: the amplitude is {planes[0].shape[:2]} and the phase {planes[1].shape[:2]}; crop one"
+        )
     planes = [np.atleast_3d(plane @ LUMA if plane.ndim == 3 and colours == 1 else plane) for plane in planes]
     field = planes[0] * (np.exp(2j * np.pi * planes[1]) if planes[1:] else 1)
     if found := faults(setup, image.shape[:2]):
@@ -120,7 +122,9 @@ def predict(result: Result) -> np.ndarray:
         intensities = _camera_intensities(result.field, setup) * exposures(setup)[:, None, None]
     else:
         planes = channels_first(result.field)[0]
-        intensities = torch.stack([_predicted(each, plane, result.upsample) for each, plane in zip(result.microscopes, planes, strict=True)])
+        intensities = torch.stack(
+            [_predicted(each, plane, result.upsample) for each, plane in zip(result.microscopes, planes, strict=True)]
+        )
     values = intensities.clamp_min_(0).sqrt_() if setup.frames.values == "amplitude" else intensities
     return _as_stored(values, setup) + np.float32(result.summary.get("dark_level", 0))
 

@@ -14,7 +14,19 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # threads of several processes would fi
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", "--local-addr", "127.0.0.1"]
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node",
+    "2",
+    "--rdzv-backend",
+    "c10d",
+    "--rdzv-endpoint",
+    "127.0.0.1:0",
+    "--local-addr",
+    "127.0.0.1",
+]
 SMALL_CAMERAS = {"frames": {"values": "amplitude"}, "cameras": {"grid": [9, 9], "aperture_px": 9.4, "overlap": 0.702}}
 
 

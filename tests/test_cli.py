@@ -76,11 +76,26 @@ def test_simulate_then_solve_in_an_awkward_folder(run, tmp_path):
     folder = tmp_path / "é [a] $x_{$"
     run("simulate", "face.png", "--setup", "faces", "--ratio", 0.05, "--noise", 0.01, "-o", folder)
     run("solve", folder / "frames.npy", "--prior", "tv", "--truth", "face.png", "-o", folder / "out")
-    assert {path.name for path in (folder / "out").iterdir()} == {"amplitude.ome.tif", "result.h5", "summary.json", "report.png", "setup.toml"}
+    assert {path.name for path in (folder / "out").iterdir()} == {
+        "amplitude.ome.tif",
+        "result.h5",
+        "summary.json",
+        "report.png",
+        "setup.toml",
+    }
     amplitude = tifffile.imread(folder / "out/amplitude.ome.tif")
     assert (amplitude.dtype, amplitude.shape) == (np.float32, (64, 64, 3))
     assert abs(amplitude - samples.face()).mean() < 0.02
-    assert summary(folder / "out").keys() >= {"prior", "device", "steps", "stop_reason", "solve_seconds", "residual", "psnr", "ssim"}
+    assert summary(folder / "out").keys() >= {
+        "prior",
+        "device",
+        "steps",
+        "stop_reason",
+        "solve_seconds",
+        "residual",
+        "psnr",
+        "ssim",
+    }
 
 
 def test_a_microscope_s_files(run, saved, slide):
@@ -90,7 +105,9 @@ def test_a_microscope_s_files(run, saved, slide):
     assert np.linalg.norm(result.predict() - slide.frames) < 0.01 * np.linalg.norm(slide.frames)
     assert np.allclose(tifffile.imread(saved / "out/z-stack.ome.tif")[1, 0], result.amplitude, atol=1e-5)
     with tifffile.TiffFile(saved / "out/amplitude.ome.tif") as tiff:
-        assert tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]["PhysicalSizeX"] == pytest.approx(3.25 / 3)
+        assert tifffile.xml2dict(tiff.ome_metadata)["OME"]["Image"]["Pixels"]["PhysicalSizeX"] == pytest.approx(
+            3.25 / 3
+        )
     assert 2.9 < summary(saved / "out")["resolution_um"] < 8
     run("solve", "grey", "--prior", "tv", "-o", "out", "--overwrite")
     assert not (saved / "out/phase.ome.tif").exists()
@@ -98,7 +115,10 @@ def test_a_microscope_s_files(run, saved, slide):
 
 def test_several_captures_each_get_a_folder(run, saved):
     run("solve", "grey/frames.npy", "slide/frames.npy", "--prior", "tv", "-o", "out")
-    assert [summary(saved / "out" / name)["name"] for name in ("grey-frames", "slide-frames")] == ["grey/frames.npy", "slide/frames.npy"]
+    assert [summary(saved / "out" / name)["name"] for name in ("grey-frames", "slide-frames")] == [
+        "grey/frames.npy",
+        "slide/frames.npy",
+    ]
 
 
 def test_nothing_is_overwritten_unasked(run, saved):
@@ -148,9 +168,29 @@ def test_a_prior_of_ones_own(run, saved, name):
 
 
 def test_ctrl_c_saves_the_best_image_so_far(saved):
-    (saved / "mine.py").write_text(OWN_PRIOR.replace("return self.image", "open('running', 'w').close()\n        return self.image"))
-    command = [sys.executable, "-m", "fpinv", "solve", "grey", "--prior", "mine:Mine", "--steps", "1000000", "-o", "out"]
-    with subprocess.Popen(command, cwd=saved, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    (saved / "mine.py").write_text(
+        OWN_PRIOR.replace("return self.image", "open('running', 'w').close()\n        return self.image")
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "fpinv",
+        "solve",
+        "grey",
+        "--prior",
+        "mine:Mine",
+        "--steps",
+        "1000000",
+        "-o",
+        "out",
+    ]
+    with subprocess.Popen(
+        command,
+        cwd=saved,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
         while not (saved / "running").exists() and process.poll() is None:
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
@@ -161,7 +201,18 @@ def test_ctrl_c_saves_the_best_image_so_far(saved):
 def test_compare_writes_its_tables_and_resumes(run, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_PRIOR)
     Image.fromarray((255 * samples.photographs(32)["cat"]).astype(np.uint8)).save(tmp_path / "=1+$a_$.png")
-    arguments = ["compare", "=1+$a_$.png", "--methods", "iera,tv", "--prior", "mine.py:Mine", "--ratios", "3%,0.1", "--noises", "0.05"]
+    arguments = [
+        "compare",
+        "=1+$a_$.png",
+        "--methods",
+        "iera,tv",
+        "--prior",
+        "mine.py:Mine",
+        "--ratios",
+        "3%,0.1",
+        "--noises",
+        "0.05",
+    ]
     first = run(*arguments)
     rows = list(csv.DictReader((tmp_path / "out/compare/scores.csv").read_text().splitlines()))
     assert len(rows) == 9

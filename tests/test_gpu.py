@@ -49,7 +49,12 @@ def test_a_step_never_synchronises_and_is_replayed_as_a_graph(request, replays, 
 @pytest.mark.parametrize(
     ("capture", "choice"),
     [("grey", {"prior": name}) for name in ("tv", "glow", "denoiser")]
-    + [("face", {"method": "iera"}), ("slide", {"prior": "tv"}), ("slide", {"prior": "supervised"}), ("slide", {"method": "epry"})],
+    + [
+        ("face", {"method": "iera"}),
+        ("slide", {"prior": "tv"}),
+        ("slide", {"prior": "supervised"}),
+        ("slide", {"method": "epry"}),
+    ],
     ids=str,
 )
 def test_the_gpu_agrees_with_the_cpu(request, capture, choice):

@@ -83,7 +83,13 @@ def test_stacks(folder, monkeypatch, name, write, in_memory):
 
 
 LAYOUTS = {
-    "apic.mat": {"I_low": np.moveaxis(FRAMES, 0, 2), "na_calib": -SINES, "na_cal": 0.055, "na_rp_cal": 0.055 * 12 * 3.25 / 0.53, "lambda": 0.53},
+    "apic.mat": {
+        "I_low": np.moveaxis(FRAMES, 0, 2),
+        "na_calib": -SINES,
+        "na_cal": 0.055,
+        "na_rp_cal": 0.055 * 12 * 3.25 / 0.53,
+        "lambda": 0.53,
+    },
     "inr_g.mat": {"I_low": np.moveaxis(FRAMES, 0, 2), "na_calib": -SINES, "na_cal": 0.055, "mag": 2, "dpix_c": 6.5},
     "waller.mat": {
         "data": np.moveaxis(FRAMES, 0, 2),
@@ -116,7 +122,9 @@ def test_lab_layouts_carry_their_geometry(tmp_path, name, write):
     lens, leds = capture.setup.microscope
     assert np.array_equal(capture.stored()[0], FRAMES)
     assert np.allclose(leds.directions(), SINES)
-    assert (lens.na, lens.sample_pixel_um, lens.wavelength_nm) == pytest.approx((0.055, 3.25, 512.6 if "inr" in name else 530))
+    assert (lens.na, lens.sample_pixel_um, lens.wavelength_nm) == pytest.approx(
+        (0.055, 3.25, 512.6 if "inr" in name else 530)
+    )
     assert fpinv.load(tmp_path / name, {"optics": {"na": 0.05}}).setup.optics.na == 0.05
 
 
@@ -124,7 +132,9 @@ def test_lab_layouts_carry_their_geometry(tmp_path, name, write):
 def test_ptylab(tmp_path, orientation):
     places = 0.2 * SINES / np.sqrt(1 - (SINES**2).sum(1, keepdims=True))
     with h5py.File(tmp_path / "a.hdf5", "w") as file:
-        file.update(ptychogram=FRAMES, encoder=places[:, ::-1], wavelength=[530e-9], zled=[[0.2]], magnification=2, dxd=6.5e-6)
+        file.update(
+            ptychogram=FRAMES, encoder=places[:, ::-1], wavelength=[530e-9], zled=[[0.2]], magnification=2, dxd=6.5e-6
+        )
         file.update(NA=0.055, orientation=orientation)
     capture = fpinv.load(tmp_path / "a.hdf5")
     expected = FRAMES.swapaxes(1, 2) if orientation & 4 else FRAMES
@@ -214,7 +224,9 @@ def test_absurd_headers_and_pickles_are_refused(folder):
         file.create_dataset("frames", (16, 10**6, 10**6), "f4", chunks=(1, 64, 64))
     np.save(folder / "b.npy", np.array([{}]), allow_pickle=True)
     with (folder / "c.npy").open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (16, 10**6, 10**6)})
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (16, 10**6, 10**6)}
+        )
     for name in ("a.h5", "b.npy", "c.npy"):
         with pytest.raises(fpinv.InputError, match=name):
             fpinv.load(folder / name)

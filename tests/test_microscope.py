@@ -42,7 +42,9 @@ def mended(lab):
 def test_a_capture_that_is_right_is_left_alone(slide, clean):
     assert clean.summary["calibration"] is None
     assert clean.field.shape == (96, 96)
-    assert np.linalg.norm(clean.field - slide.truth * np.exp(-1j * np.angle(slide.truth.mean()))) < 0.11 * np.linalg.norm(slide.truth)
+    assert np.linalg.norm(
+        clean.field - slide.truth * np.exp(-1j * np.angle(slide.truth.mean()))
+    ) < 0.11 * np.linalg.norm(slide.truth)
     assert np.linalg.norm(clean.predict() - slide.frames) < 0.005 * np.linalg.norm(slide.frames)
 
 
@@ -68,7 +70,9 @@ def test_the_corrected_setup_needs_no_calibration(lab, mended):
     assert error(again, lab[1]) < 1.25 * error(mended, lab[1])
 
 
-@pytest.mark.parametrize("turn", [lambda image: image[..., ::-1], lambda image: image.swapaxes(-1, -2)], ids=["flipped", "transposed"])
+@pytest.mark.parametrize(
+    "turn", [lambda image: image[..., ::-1], lambda image: image.swapaxes(-1, -2)], ids=["flipped", "transposed"]
+)
 def test_frames_that_lie_another_way(lab, mended, turn):
     result = fpinv.solve(replace(lab[0], frames=turn(lab[0].frames)), upsample=4)
     assert result.summary["calibration"]["orientation"] != "as given"
@@ -137,7 +141,12 @@ def test_exposures_a_dark_frame_and_a_crop(slide, clean, tmp_path):
     dark = random.uniform(100, 400, (40, 45))
     frames = np.pad(slide.frames * 1e4 * exposures[:, None, None], [(0, 0), (3, 5), (6, 7)]) + dark
     np.save(tmp_path / "dark.npy", dark)
-    how = {"values": "intensity", "exposures_ms": exposures.tolist(), "dark_file": str(tmp_path / "dark.npy"), "crop_px": [3, 6, 32, 32]}
+    how = {
+        "values": "intensity",
+        "exposures_ms": exposures.tolist(),
+        "dark_file": str(tmp_path / "dark.npy"),
+        "crop_px": [3, 6, 32, 32],
+    }
     assert error(fpinv.solve(fpinv.load(frames, microscope_setup() | {"frames": how})), clean.field) < 0.01
 
 
@@ -147,7 +156,9 @@ def test_frames_that_are_left_out_are_predicted(slide):
     by_nan = fpinv.solve(replace(slide, frames=frames))
     by_setup = fpinv.solve(replace(slide, setup=slide.setup.changed(frames={"skip": [17, 26]})))
     assert np.allclose(by_nan.field, by_setup.field, atol=1e-3)
-    assert all(np.corrcoef(by_nan.predict()[index].ravel(), slide.frames[index].ravel())[0, 1] > 0.99 for index in (17, 26))
+    assert all(
+        np.corrcoef(by_nan.predict()[index].ravel(), slide.frames[index].ravel())[0, 1] > 0.99 for index in (17, 26)
+    )
 
 
 def test_only_the_inner_leds(slide):
@@ -157,7 +168,9 @@ def test_only_the_inner_leds(slide):
 
 def test_subsampled_pixels(slide, clean):
     frames = np.where(np.random.default_rng(0).random(slide.frames.shape) < 0.4, slide.frames, np.nan)
-    assert amplitude_psnr(fpinv.solve(replace(slide, frames=frames)), slide.truth) > amplitude_psnr(clean, slide.truth) - 2
+    assert (
+        amplitude_psnr(fpinv.solve(replace(slide, frames=frames)), slide.truth) > amplitude_psnr(clean, slide.truth) - 2
+    )
 
 
 def test_several_leds_in_a_frame(slide, clean):
@@ -172,11 +185,16 @@ def test_several_leds_in_a_frame(slide, clean):
 def test_colour(pictures, layout):
     lengths = [630, 530, 470]
     fields = [literal.peer_field(picture, pictures[0] / 2, 120) for picture in pictures]
-    frames = np.stack([replace(SMALL, wavelength_um=nm / 1e3).frames(field) for nm, field in zip(lengths, fields, strict=True)], 3)
+    frames = np.stack(
+        [replace(SMALL, wavelength_um=nm / 1e3).frames(field) for nm, field in zip(lengths, fields, strict=True)], 3
+    )
     setup = fpinv.Setup.of(microscope_setup()).changed(optics={"wavelength_nm": lengths})
     if layout == "bayer":
         colour = np.tile([[0, 1], [1, 2]], (20, 20))
-        frames, setup = np.take_along_axis(frames, colour[None, ..., None], 3)[..., 0], setup.changed(frames={"bayer": "RGGB"})
+        frames, setup = (
+            np.take_along_axis(frames, colour[None, ..., None], 3)[..., 0],
+            setup.changed(frames={"bayer": "RGGB"}),
+        )
     elif layout == "in turn":
         frames = np.concatenate(np.moveaxis(frames, 3, 0))
     result = fpinv.solve(fpinv.load(frames, setup), upsample=3, calibrate=False)
@@ -207,7 +225,9 @@ def test_resolution_falls_with_the_light(pictures):
     frames = SMALL.frames(literal.peer_field(pictures[0], pictures[1], 192))
     periods = []
     for photons in (30, 1e6):
-        capture = fpinv.load(np.random.default_rng(0).poisson(frames * photons + 1).astype(np.float32), microscope_setup())
+        capture = fpinv.load(
+            np.random.default_rng(0).poisson(frames * photons + 1).astype(np.float32), microscope_setup()
+        )
         periods.append(fpinv.measure_resolution(capture, fpinv.solve(capture, calibrate=False))["resolution_um"])
     assert 0.53 / 0.182 <= periods[1] < 0.53 / 0.13
     assert periods[0] > 1.3 * periods[1]
@@ -238,7 +258,9 @@ def test_frames_that_hold_nothing_are_refused(request, name, value):
 
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_any_unit(slide, clean, scale):
-    assert np.allclose(fpinv.solve(replace(slide, frames=slide.frames * scale)).amplitude / scale**0.5, clean.amplitude, atol=0.02)
+    assert np.allclose(
+        fpinv.solve(replace(slide, frames=slide.frames * scale)).amplitude / scale**0.5, clean.amplitude, atol=0.02
+    )
 
 
 @pytest.mark.parametrize(("name", "least"), [("zuo_usaf", 0.801), ("zheng_blood", 0.855), ("elfpie_usaf", 0.498)])
@@ -248,5 +270,7 @@ def test_real_captures_predict_frames_that_were_left_out(data, name, least):
 
 def test_a_real_capture_s_defocus_is_found(data):
     capture = fpinv.load(data / "captures/thu_ring")
-    result = fpinv.solve(replace(capture, setup=capture.setup.changed(frames={"crop_px": [118, 118, 240, 240]})), steps=0)
+    result = fpinv.solve(
+        replace(capture, setup=capture.setup.changed(frames={"crop_px": [118, 118, 240, 240]})), steps=0
+    )
     assert result.summary["calibration"]["defocus_um"] == pytest.approx(150, abs=12)

@@ -60,7 +60,9 @@ def test_microscope_frames_equal_the_literal_equation(size, rim):
     random = np.random.default_rng(0)
     field = random.normal(size=(3 * size[0], 3 * size[1], 2)) @ [1, 1j]
     flaws = {"offset_mm": (0.7, -1.1), "rotation_deg": 4}
-    expected = literal.Microscope(grid=5, upsample=3, defocus_um=200, astigmatism=0.9, whole_bins=rim != Rim.SHARP, **flaws).frames(field)
+    expected = literal.Microscope(
+        grid=5, upsample=3, defocus_um=200, astigmatism=0.9, whole_bins=rim != Rim.SHARP, **flaws
+    ).frames(field)
     turned = np.exp(-1j * np.radians(4)) * complex(*flaws["offset_mm"])  # ours offsets first, and then turns
     setup = Setup.of(microscope_setup(5, offset_mm=[turned.real, turned.imag], rotation_deg=4))
     setup = setup.changed(optics={"defocus_um": 200, "aberration_rad": [0, 0, 0.9 / 6**0.5]})
@@ -74,7 +76,9 @@ def test_a_plane_wave_is_seen_only_through_the_led_that_matches_it():
     ours = Microscope.of(Setup.of(microscope_setup(3, pitch_mm=25)), CPU)
     cycles = round(float(ours.sines[0, 5, 0]) * ours.bins_per_sine(grids.grid)[1])
     wave = torch.exp(2j * torch.pi * cycles * torch.arange(128) / 128).expand(1, 1, 128, 128)
-    assert ours.intensities(wave, grids).mean((3, 4)).flatten().tolist() == pytest.approx([0] * 5 + [1] + [0] * 3, abs=1e-5)
+    assert ours.intensities(wave, grids).mean((3, 4)).flatten().tolist() == pytest.approx(
+        [0] * 5 + [1] + [0] * 3, abs=1e-5
+    )
 
 
 OPERATORS = {

@@ -41,7 +41,15 @@ def test_lbfgs_solves_each_item_of_a_batch():
 
 @pytest.mark.parametrize(
     ("prior", "steps", "least"),
-    [("none", None, 26), ("tv", None, 40), ("glow", 40, 40), ("denoiser", 60, 42), ("dip", 150, 30), ("decoder", 150, 25), ("dcgan", 150, 15)],
+    [
+        ("none", None, 26),
+        ("tv", None, 40),
+        ("glow", 40, 40),
+        ("denoiser", 60, 42),
+        ("dip", 150, 30),
+        ("decoder", 150, 25),
+        ("dcgan", 150, 15),
+    ],
 )
 def test_each_prior_recovers_a_face_from_three_percent(face, prior, steps, least):
     result = fpinv.solve(face, prior, steps=steps)
@@ -67,7 +75,9 @@ def test_dip_stops_by_itself_before_it_fits_the_noise():
     assert result.summary["psnr"] > fpinv.solve(capture, "none").summary["psnr"] + 3
 
 
-@pytest.mark.parametrize(("prior", "tolerance"), [("tv", 2e-3), ("glow", 1e-2), ("denoiser", 5e-3), ("dip", 2e-2), (Smooth, 1e-3)])
+@pytest.mark.parametrize(
+    ("prior", "tolerance"), [("tv", 2e-3), ("glow", 1e-2), ("denoiser", 5e-3), ("dip", 2e-2), (Smooth, 1e-3)]
+)
 def test_a_result_repeats_and_does_not_depend_on_its_companions(grey, prior, tolerance):
     other = fpinv.simulate(samples.photographs(32)["coffee"], SMALL_CAMERAS, ratio=0.1, seed=5)
     alone, again = (fpinv.solve(grey, prior, steps=15, seed=3).amplitude for _ in range(2))
@@ -76,7 +86,9 @@ def test_a_result_repeats_and_does_not_depend_on_its_companions(grey, prior, tol
 
 
 def test_the_solver_never_sees_the_truth(grey):
-    assert np.array_equal(fpinv.solve(grey, "tv").amplitude, fpinv.solve(replace(grey, truth=1 - grey.truth), "tv").amplitude)
+    assert np.array_equal(
+        fpinv.solve(grey, "tv").amplitude, fpinv.solve(replace(grey, truth=1 - grey.truth), "tv").amplitude
+    )
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e4, 1e12])
@@ -113,7 +125,9 @@ def test_copram_recovers_a_sparse_scene(method):
 
 def test_copram_needs_a_transform_for_a_photograph():
     capture = fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS, ratio=0.1)
-    pixel, cosine = (fpinv.solve(capture, method="copram", settings={"basis": basis}).summary["psnr"] for basis in ("pixel", "dct"))
+    pixel, cosine = (
+        fpinv.solve(capture, method="copram", settings={"basis": basis}).summary["psnr"] for basis in ("pixel", "dct")
+    )
     assert cosine > pixel + 3
 
 
@@ -126,15 +140,19 @@ def test_a_prior_of_ones_own(grey):
 
 
 def test_a_denoiser_of_ones_own(grey):
-    denoiser = fpinv.Denoiser(lambda image, sigma: gaussian_filter(image.numpy(), (0, 0, 1, 1)) if sigma > 0.05 else image)
-    assert fpinv.solve(grey, denoiser, steps=30).summary["psnr"] > fpinv.solve(grey, denoiser, steps=0).summary["psnr"] + 2
+    denoiser = fpinv.Denoiser(
+        lambda image, sigma: gaussian_filter(image.numpy(), (0, 0, 1, 1)) if sigma > 0.05 else image
+    )
+    assert (
+        fpinv.solve(grey, denoiser, steps=30).summary["psnr"] > fpinv.solve(grey, denoiser, steps=0).summary["psnr"] + 2
+    )
 
 
 def test_a_deepinv_denoiser(grey):
     from deepinv.models import TVDenoiser
 
     denoised = fpinv.solve(grey, fpinv.Denoiser(TVDenoiser(n_it_max=30)), steps=30)
-    assert denoised.summary["psnr"] > fpinv.solve(grey, "none").summary["psnr"]
+    assert denoised.summary["psnr"] > fpinv.solve(grey, Smooth, steps=0).summary["psnr"] + 3
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,10 @@ def test_stitching_undoes_any_offsets_and_ramps(size):
     field = torch.polar(1 + torch.rand(size), torch.randn(size))
     layout = Layout.of(size, 96, 24)
     y, x = layout.across(0, "cpu")[:, None], layout.across(1, "cpu")
-    tiles = [field[region] * torch.exp(1j * (9 * torch.rand(1) + 0.3 * torch.randn(1) * y + 0.3 * torch.randn(1) * x)) for region in layout.regions()]
+    tiles = [
+        field[region] * torch.exp(1j * (9 * torch.rand(1) + 0.3 * torch.randn(1) * y + 0.3 * torch.randn(1) * x))
+        for region in layout.regions()
+    ]
     whole = torch.cat(list(blended(layout, tiles.__getitem__, match_phases(layout, tiles.__getitem__))))
     assert literal.field_error(whole.numpy(), field.numpy(), border=0) < 0.02
 
@@ -53,11 +56,15 @@ def test_tiles_are_as_good_as_the_whole(wide, tiled):
 
 def test_an_interrupted_run_goes_on_from_its_finished_tiles(wide, tiled, tmp_path):
     shares = []
-    first = fpinv.solve(wide[0], callback=lambda _: len(list(tmp_path.glob("[0-9]*"))) == 2, work_folder=tmp_path, **OPTIONS)
+    first = fpinv.solve(
+        wide[0], callback=lambda _: len(list(tmp_path.glob("[0-9]*"))) == 2, work_folder=tmp_path, **OPTIONS
+    )
     assert first.stop_reason == "interrupted"
     assert np.isfinite(first.field).all()
     finished = first.summary["tiles_finished"]
-    second = fpinv.solve(wide[0], callback=lambda progress: shares.append(progress.share), work_folder=tmp_path, **OPTIONS)
+    second = fpinv.solve(
+        wide[0], callback=lambda progress: shares.append(progress.share), work_folder=tmp_path, **OPTIONS
+    )
     assert (finished, {0, 0.5} <= set(shares), 0.25 in shares) == (2, True, False)
     assert np.allclose(second.field, tiled.field, atol=1e-3)
 

@@ -93,9 +93,17 @@ def test_the_generator_for_any_microscope(folder, tmp_path, slide):
 @pytest.mark.parametrize("architecture", ["resnet", "densenet"])
 def test_the_thesis_s_networks_keep_to_their_microscope(folder, tmp_path, slide, architecture):
     torch.manual_seed(0)
-    first, last = trained(ThesisRecipe(architecture, 48, slide.setup, 4), read_tiles([folder], 48, False, 64, False), tmp_path, 120, batch=3)
+    first, last = trained(
+        ThesisRecipe(architecture, 48, slide.setup, 4),
+        read_tiles([folder], 48, False, 64, False),
+        tmp_path,
+        120,
+        batch=3,
+    )
     assert last["amplitude_l1"] < 0.8 * first["amplitude_l1"]
-    alone, refined = (fpinv.solve(slide, "supervised", weights=tmp_path, steps=steps).summary["residual"] for steps in (0, None))
+    alone, refined = (
+        fpinv.solve(slide, "supervised", weights=tmp_path, steps=steps).summary["residual"] for steps in (0, None)
+    )
     assert refined < alone / 2
     with pytest.raises(fpinv.InputError, match=r"na = 0\.055, not 0\.05"):
         fpinv.solve(replace(slide, setup=slide.setup.changed(optics={"na": 0.05})), "supervised", weights=tmp_path)
@@ -129,7 +137,23 @@ def test_a_killed_run_goes_on_from_its_checkpoint(tiles, tmp_path, monkeypatch):
 
 
 def test_two_processes_train_together(folder, tmp_path):
-    options = ["--patches", "--size", "16", "--depth", "1", "--width", "4", "--batch", "4", "--steps", "6", "--device", "cpu", "-o", tmp_path]
+    options = [
+        "--patches",
+        "--size",
+        "16",
+        "--depth",
+        "1",
+        "--width",
+        "4",
+        "--batch",
+        "4",
+        "--steps",
+        "6",
+        "--device",
+        "cpu",
+        "-o",
+        tmp_path,
+    ]
     subprocess.run([*TORCHRUN, "-m", "fpinv", "train", "glow", folder, *options], check=True, timeout=200)
     assert json.loads((tmp_path / "log.json").read_text())[-1]["step"] == 6
     assert Glow.load(tmp_path).config["width"] == 4
@@ -137,7 +161,11 @@ def test_two_processes_train_together(folder, tmp_path):
 
 def test_wrong_weights_are_named(tmp_path, grey):
     (tmp_path / "cut.safetensors").write_bytes(shipped("glow-grey").read_bytes()[:100_000])
-    for weights, message in [(tmp_path / "cut.safetensors", "cut off"), (shipped("dcgan-faces"), "holds dcgan weights"), (shipped("glow-faces"), "3 channel")]:
+    for weights, message in [
+        (tmp_path / "cut.safetensors", "cut off"),
+        (shipped("dcgan-faces"), "holds dcgan weights"),
+        (shipped("glow-faces"), "3 channel"),
+    ]:
         with pytest.raises(fpinv.InputError, match=message):
             fpinv.solve(grey, "glow", weights=weights)
     with pytest.raises(fpinv.InputError, match="between 1 and 256"):

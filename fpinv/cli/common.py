@@ -13,7 +13,9 @@ Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 Seed = Annotated[int, Option(min=0, max=2**32, help="Seed of all randomness.")]
 SetupFile = Annotated[str | None, Option(help="A setup file or preset. [default: setup.toml in or beside DATA]")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a prior's or method's setting.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a prior's or method's setting.")
+]
 
 
 def settings_from(pairs: list[str] | None) -> dict[str, str]:
@@ -25,7 +27,11 @@ def settings_from(pairs: list[str] | None) -> dict[str, str]:
 def numbers(text: str, option: str) -> list[float]:
     """From text like 0.01,0.02 or 1%,2%."""
     try:
-        values = [float(part.strip().removesuffix("%")) / (100 if "%" in part else 1) for part in text.split(",") if part.strip()]
+        values = [
+            float(part.strip().removesuffix("%")) / (100 if "%" in part else 1)
+            for part in text.split(",")
+            if part.strip()
+        ]
     except ValueError:
         values = [math.nan]
     if not all(map(math.isfinite, values)):

@@ -21,11 +21,17 @@ INTERRUPTED = 130
 
 
 def solve(
-    data: Annotated[list[Path] | None, Argument(help="Folders or files of frames. With none, a sample is simulated.")] = None,
+    data: Annotated[
+        list[Path] | None, Argument(help="Folders or files of frames. With none, a sample is simulated.")
+    ] = None,
     setup: SetupFile = None,
-    prior: Annotated[str, Option(help="auto, none, tv, dip, decoder, glow, dcgan, denoiser, supervised or module:Class.")] = "auto",
+    prior: Annotated[
+        str, Option(help="auto, none, tv, dip, decoder, glow, dcgan, denoiser, supervised or module:Class.")
+    ] = "auto",
     method: Annotated[str | None, Option(help="A baseline: iera, copram, block-copram, gs or epry.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Folder to write. [default: a new one in out/]")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Folder to write. [default: a new one in out/]")
+    ] = None,
     device: Device = "auto",
     seed: Seed = 0,
     steps: Annotated[int | None, Option(help="The most steps that the prior or method takes.")] = None,
@@ -34,13 +40,17 @@ def solve(
     calibrate: Annotated[bool, Option(help="Refine a microscope's LEDs and pupil.")] = True,
     upsample: Annotated[int | None, Option(help="The result's pixels for each of a frame's.")] = None,
     overwrite: Overwrite = False,
-    noise_level: Annotated[float | None, Option(help="The deviation of a measured amplitude. [default: estimated]")] = None,
+    noise_level: Annotated[
+        float | None, Option(help="The deviation of a measured amplitude. [default: estimated]")
+    ] = None,
     strength: Annotated[float, Option(help="Multiplies the prior's weight.")] = 1.0,
     init: Annotated[Path | None, Option(help="An image to start from.")] = None,
     settings: Settings = None,
     tile: Annotated[int | None, Option(help="A tile's side in the frames' pixels. [default: 256, above 512]")] = None,
     unwrap: Annotated[bool, Option("--unwrap", help="Also write the unwrapped phase.")] = False,
-    refocus: Annotated[str | None, Option(metavar="Z,Z,...", help="Also write a z-stack, at these micrometres.")] = None,
+    refocus: Annotated[
+        str | None, Option(metavar="Z,Z,...", help="Also write a z-stack, at these micrometres.")
+    ] = None,
     frc: Annotated[bool, Option("--frc", help="Measure the resolution from two halves of the data.")] = False,
 ) -> None:
     """Reconstruct an image from frames."""
@@ -53,7 +63,22 @@ def solve(
     from fpinv.samples import sample_capture
     from fpinv.solvers.driver import Monitor, Progress
 
-    options = Options(prior, method, device, seed, steps, weights, calibrate, upsample, noise_level, strength, init, tile, None, settings_from(settings))
+    options = Options(
+        prior,
+        method,
+        device,
+        seed,
+        steps,
+        weights,
+        calibrate,
+        upsample,
+        noise_level,
+        strength,
+        init,
+        tile,
+        None,
+        settings_from(settings),
+    )
     distances = numbers(refocus, "--refocus") if refocus else []
     names = _names(data) if data else ["sample"]
     if output:
@@ -78,7 +103,9 @@ def solve(
 
         monitor = Monitor(report)
         with monitor.catching_interrupts():
-            for index, result in solve_each(captures, replace(options, work_folder=work_folder, shared=share_tiles), monitor):
+            for index, result in solve_each(
+                captures, replace(options, work_folder=work_folder, shared=share_tiles), monitor
+            ):
                 if share_tiles and rank:
                     continue
                 if frc and not monitor.interrupted:
@@ -98,7 +125,10 @@ def _names(data: list[Path]) -> list[str]:
     paths = [path.resolve() for path in data]
     stems = [path.name if path.is_dir() else path.stem for path in paths]
     counts = Counter(stem.lower() for stem in stems)
-    names = [f"{path.parent.name}-{stem}" if counts[stem.lower()] > 1 else stem for path, stem in zip(paths, stems, strict=True)]
+    names = [
+        f"{path.parent.name}-{stem}" if counts[stem.lower()] > 1 else stem
+        for path, stem in zip(paths, stems, strict=True)
+    ]
     if len({name.lower() for name in names}) < len(names):
         raise InputError("two of the captures would be written to one folder; rename one, or solve them apart")
     return names
@@ -108,7 +138,9 @@ def _unused(folder: Path, overwrite: bool) -> Path:
     """`folder`, or the first numbered one that holds no finished result."""
     from fpinv.io.results import holds_result
 
-    candidates = (folder.with_name(f"{folder.name}-{number}") if number > 1 else folder for number in range(1, sys.maxsize))
+    candidates = (
+        folder.with_name(f"{folder.name}-{number}") if number > 1 else folder for number in range(1, sys.maxsize)
+    )
     return next(candidate for candidate in candidates if overwrite or not holds_result(candidate))
 
 
@@ -117,15 +149,24 @@ def _print_summary(result: "Result", folder: Path) -> None:
     lines = {
         "solved": f"{summary['name']} with {summary.get('prior') or summary['method']} on {summary['device']}: "
         f"{summary['steps']} steps ({summary['stop_reason']}), {summary['solve_seconds']:.1f} s",
-        "image": " x ".join(map(str, result.stored_field.shape)) + (f", pixels of {result.pixel_um:.4g} um" if result.pixel_um else ""),
+        "image": " x ".join(map(str, result.stored_field.shape))
+        + (f", pixels of {result.pixel_um:.4g} um" if result.pixel_um else ""),
         "fit": f"residual {summary['residual']:.3g}, noise level {summary['noise_level']:.3g}",
     }
     if "psnr" in summary:
         lines["score"] = f"PSNR {summary['psnr']:.2f} dB, SSIM {summary['ssim']:.4f}"
     for topic in ("cleaning", "calibration"):
-        if found := ", ".join(f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}" for key, value in (summary.get(topic) or {}).items() if value):
+        if found := ", ".join(
+            f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}"
+            for key, value in (summary.get(topic) or {}).items()
+            if value
+        ):
             lines[topic] = found
     if "resolution_um" in summary:
         lines["resolution"] = f"periods down to {summary['resolution_um']:.3g} um"
-    for topic, text in [*lines.items(), *(("note", note) for note in summary.get("notes", [])), ("open", folder / "report.png")]:
+    for topic, text in [
+        *lines.items(),
+        *(("note", note) for note in summary.get("notes", [])),
+        ("open", folder / "report.png"),
+    ]:
         print(f"{topic:<12}{text}")

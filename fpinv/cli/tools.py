@@ -27,7 +27,9 @@ def simulate(
 
     capture = simulation.simulate(image, setup, phase, ratio, noise, photons, upsample, seed)
     save_capture(capture, output, overwrite)
-    print(f"Wrote {capture.frames.shape[0]} frames of {capture.size[0]} x {capture.size[1]}. Next: fpinv solve {output}")
+    print(
+        f"Wrote {capture.frames.shape[0]} frames of {capture.size[0]} x {capture.size[1]}. Next: fpinv solve {output}"
+    )
 
 
 def inspect(
@@ -48,13 +50,21 @@ def inspect(
 
 def compare(
     images: Annotated[list[Path] | None, Argument(help="Image files or folders. With none, bundled ones.")] = None,
-    methods: Annotated[str, Option(help="Priors and baselines; name@key=value changes a setting.")] = "iera,tv,glow,auto",
-    prior: Annotated[list[str] | None, Option(help="Add a prior of your own, as module:Class or file.py:Class.")] = None,
+    methods: Annotated[
+        str, Option(help="Priors and baselines; name@key=value changes a setting.")
+    ] = "iera,tv,glow,auto",
+    prior: Annotated[
+        list[str] | None, Option(help="Add a prior of your own, as module:Class or file.py:Class.")
+    ] = None,
     ratios: Annotated[str, Option(help="Shares of the pixels to keep, without noise.")] = "0.01,0.02,0.03,0.05,0.1",
     noises: Annotated[str, Option(help="Noise levels, each at --noise-ratio.")] = "0.01,0.025,0.05,0.075,0.1",
     noise_ratio: Annotated[float, Option(help="The share of the pixels that the noisy conditions keep.")] = 0.2,
-    setup: Annotated[str | None, Option(help="A setup file or preset. [default: the paper's, scaled to each image]")] = None,
-    output: Annotated[Path, Option("--output", "-o", help="Folder to write; a second run goes on from it.")] = Path("out/compare"),
+    setup: Annotated[
+        str | None, Option(help="A setup file or preset. [default: the paper's, scaled to each image]")
+    ] = None,
+    output: Annotated[Path, Option("--output", "-o", help="Folder to write; a second run goes on from it.")] = Path(
+        "out/compare"
+    ),
     steps: Annotated[int | None, Option(help="The most steps that any method takes.")] = None,
     settings: Settings = None,
     device: Device = "auto",

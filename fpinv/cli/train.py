@@ -151,7 +151,9 @@ def supervised(
             raise InputError("the thesis's networks need --architecture resnet or densenet, and a --setup")
         return (PublishedThesisRecipe if preset == "thesis" else ThesisRecipe)(architecture, size, microscope, **sizes)
 
-    _train(build, read_tiles(images, size, False, sheet, True), drawings, output, steps, minutes, batch, rate, device, seed)
+    _train(
+        build, read_tiles(images, size, False, sheet, True), drawings, output, steps, minutes, batch, rate, device, seed
+    )
 
 
 def _given(**options: Any) -> dict[str, Any]:

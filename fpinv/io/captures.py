@@ -99,7 +99,8 @@ def _stack_in(folder: Path) -> Path | None:
     stacks = [
         file
         for file in sorted(files)
-        if file.suffix.lower() in labs.SUFFIXES | TIFF_SUFFIXES | {".npy"} and not NOT_FRAMES.fullmatch(file.name.split(".")[0])
+        if file.suffix.lower() in labs.SUFFIXES | TIFF_SUFFIXES | {".npy"}
+        and not NOT_FRAMES.fullmatch(file.name.split(".")[0])
         and file.name.split(".")[0] not in ("amplitude", "phase")
     ]
     if len(stacks) > 1 and len(stacks) > len(pictures):
@@ -116,7 +117,9 @@ def _frame_files(folder: Path, setup: Setup) -> list[Path]:
     expected = setup.frame_count * (3 if _colours_in_turn(len(files), setup) else 1)
     complete = [family for family in families.values() if len(family) == expected]
     if len(complete) > 1:
-        raise InputError(f"{folder}: holds several series, like {complete[0][0].name} and {complete[1][0].name}; keep one")
+        raise InputError(
+            f"{folder}: holds several series, like {complete[0][0].name} and {complete[1][0].name}; keep one"
+        )
     largest = max(families.values(), key=len, default=[])
     # A stray must not stand in for a missing frame.
     chosen = complete[0] if complete else largest if len(largest) > 0.8 * len(files) else files

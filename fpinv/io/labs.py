@@ -83,7 +83,13 @@ def _opened(path: Path) -> Iterator[_Variables]:
         return
     with h5py.File(path) as file:
         # A data set that points into other files would let one user's file read another's.
-        file.visititems(lambda name, item: arrays.update({name: item}) if isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual else None)
+        file.visititems(
+            lambda name, item: (
+                arrays.update({name: item})
+                if isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual
+                else None
+            )
+        )
         yield _Variables(path, arrays, reversed_axes=path.suffix.lower() == ".mat")
 
 
@@ -100,12 +106,18 @@ def read_container(path: Path, wavelength_nm: float | None) -> Contents:
             return _waller(variables)
         stacks = [name for name, array in variables.arrays.items() if array.ndim in (3, 4)]
         if len(stacks) != 1 and "frames" not in stacks:
-            raise InputError(f"{path}: holds {len(stacks)} stacks {stacks[:5]}; save the frames alone, or name them 'frames'")
+            raise InputError(
+                f"{path}: holds {len(stacks)} stacks {stacks[:5]}; save the frames alone, or name them 'frames'"
+            )
         return Contents(variables.stack("frames" if "frames" in stacks else stacks[0], path.suffix.lower() == ".mat"))
 
 
 def _tables(values: str, leds: dict[str, Any], **optics: float | None) -> dict[str, dict[str, Any]]:
-    return {"frames": {"values": values}, "optics": {key: value for key, value in optics.items() if value is not None}, "leds": leds}
+    return {
+        "frames": {"values": values},
+        "optics": {key: value for key, value in optics.items() if value is not None},
+        "leds": leds,
+    }
 
 
 def _zheng(variables: _Variables) -> Contents:
@@ -120,33 +132,43 @@ def _zheng(variables: _Variables) -> Contents:
         "rotation_deg": variables.number("theta") or 0,
     }
     wavelength, defocus = variables.number("wlength", 1e9), variables.number("z", 1e6)
-    tables = _tables("amplitude", leds, wavelength_nm=wavelength, defocus_um=defocus, na=0.1, magnification=2, pixel_um=3.69)
+    tables = _tables(
+        "amplitude", leds, wavelength_nm=wavelength, defocus_um=defocus, na=0.1, magnification=2, pixel_um=3.69
+    )
     return Contents(frames, tables)
 
 
 def _ptylab(variables: _Variables) -> Contents:
     if "zled" not in variables:
-        raise InputError(f"{variables.path}: has no zled, so it is scanning ptychography; fpinv needs PtyLab's FPM mode")
+        raise InputError(
+            f"{variables.path}: has no zled, so it is scanning ptychography; fpinv needs PtyLab's FPM mode"
+        )
     frames, encoder = variables.stack("ptychogram", frames_last=False), np.asarray(variables.arrays["encoder"], float)
     if encoder.shape[0] < encoder.shape[1]:
         encoder = encoder.T - encoder.mean(1)
     wavelength, pixel, magnification = (variables.array(name).item() for name in ("wavelength", "dxd", "magnification"))
-    na, notes = variables.number("NA"), ()
-    if na is None:
-        na, notes = wavelength * magnification / pixel / 4, ("the file gives no NA, so it was guessed; state optics.na",)  # type: ignore[assignment]
+    notes = () if "NA" in variables else ("the file gives no NA, so it was guessed; state optics.na",)
+    na = variables.number("NA") or wavelength * magnification / pixel / 4
     leds = {"height_mm": variables.number("zled", 1e3), "positions_mm": (1e3 * encoder[:, ::-1]).tolist()}
-    tables = _tables("intensity", leds, wavelength_nm=1e9 * wavelength, na=na, magnification=magnification, pixel_um=1e6 * pixel)
+    tables = _tables(
+        "intensity", leds, wavelength_nm=1e9 * wavelength, na=na, magnification=magnification, pixel_um=1e6 * pixel
+    )
     orientation = int(variables.number("orientation") or 0)
-    tables["frames"] |= {key: bool(orientation & bit) for key, bit in (("flip_columns", 1), ("flip_rows", 2), ("transpose", 4))}
+    tables["frames"] |= {
+        key: bool(orientation & bit) for key, bit in (("flip_columns", 1), ("flip_rows", 2), ("transpose", 4))
+    }
     return Contents(frames, tables, notes)
 
 
 def _yang(variables: _Variables, stated_nm: float | None) -> Contents:
     """APIC and FPM-INR."""
     name = "I_low" if "I_low" in variables else "I"
-    frames, na, notes = variables.stack(name), variables.number("na_cal"), ()
+    frames, na = variables.stack(name), variables.number("na_cal")
+    notes: tuple[str, ...] = ()
     colour = re.search(r"_([rgb])$", variables.path.stem.lower())
-    wavelength = stated_nm or variables.number("lambda", 1e3) or (FPM_INR_WAVELENGTHS_NM[name][colour[1]] if colour else None)
+    wavelength = (
+        stated_nm or variables.number("lambda", 1e3) or (FPM_INR_WAVELENGTHS_NM[name][colour[1]] if colour else None)
+    )
     pixel, magnification = variables.number("dpix_c"), variables.number("mag")
     if (radius := variables.number("na_rp_cal")) and na:
         pixel_in_wavelengths = radius / (na * frames.shape[1])
@@ -155,10 +177,16 @@ def _yang(variables: _Variables, stated_nm: float | None) -> Contents:
         else:
             if not wavelength:
                 wavelength = ASSUMED_WAVELENGTH_NM
-                notes = (f"the file gives no wavelength, so lengths assume {wavelength:.0f} nm; state optics.wavelength_nm",)  # type: ignore[assignment]
+                notes = (
+                    f"the file gives no wavelength, so lengths assume {wavelength:.0f} nm; state optics.wavelength_nm",
+                )
             pixel, magnification = pixel_in_wavelengths * wavelength / 1e3, 1
     leds = {"sines": (-variables.pairs("na_calib")).tolist()}
-    return Contents(frames, _tables("intensity", leds, wavelength_nm=wavelength, na=na, magnification=magnification, pixel_um=pixel), notes)
+    return Contents(
+        frames,
+        _tables("intensity", leds, wavelength_nm=wavelength, na=na, magnification=magnification, pixel_um=pixel),
+        notes,
+    )
 
 
 def _waller(variables: _Variables) -> Contents:
@@ -169,7 +197,9 @@ def _waller(variables: _Variables) -> Contents:
         {"sines": sines.tolist()},
         wavelength_nm=variables.number("metadata/illumination/wavelength_um", 1e3),
         na=variables.number("metadata/self_cal/na_cal") or variables.number("metadata/objective/na"),
-        magnification=variables.number("metadata/objective/mag", variables.number("metadata/objective/system_mag") or 1),
+        magnification=variables.number(
+            "metadata/objective/mag", variables.number("metadata/objective/system_mag") or 1
+        ),
         pixel_um=variables.number("metadata/camera/pixel_size_um"),
     )
     return Contents(variables.stack("data"), tables)

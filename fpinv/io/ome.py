@@ -1,6 +1,7 @@
 """OME-TIFF, written a strip at a time: plain for small images, tiled and pyramidal for large ones."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,17 @@ PYRAMID_ABOVE = 2048
 
 def ome_metadata(axes: str, pixel_um: float | None, **more: Any) -> dict[str, Any]:
     """Arguments for tifffile."""
-    arguments: dict[str, Any] = {"metadata": {"axes": axes, **more}, "photometric": "rgb" if "S" in axes else "minisblack"}
+    arguments: dict[str, Any] = {
+        "metadata": {"axes": axes, **more},
+        "photometric": "rgb" if "S" in axes else "minisblack",
+    }
     if pixel_um:
-        arguments["metadata"] |= {"PhysicalSizeX": pixel_um, "PhysicalSizeY": pixel_um, "PhysicalSizeXUnit": "µm", "PhysicalSizeYUnit": "µm"}
+        arguments["metadata"] |= {
+            "PhysicalSizeX": pixel_um,
+            "PhysicalSizeY": pixel_um,
+            "PhysicalSizeXUnit": "µm",
+            "PhysicalSizeYUnit": "µm",
+        }
         arguments |= {"resolution": (1e4 / pixel_um, 1e4 / pixel_um), "resolutionunit": "CENTIMETER"}
     return arguments
 
@@ -28,8 +37,8 @@ def shrunk(field: Stack, factor: int) -> Iterator[np.ndarray]:
     height = max(1, STRIP // factor)
     for top in range(0, rows, height):
         strip = field[top * factor : min(top + height, rows) * factor, : columns * factor]
-        strip = sum(strip[offset::factor] for offset in range(factor))
-        yield sum(strip[:, offset::factor] for offset in range(factor)) / factor**2  # type: ignore[index]
+        lines = strip.reshape(-1, factor, *strip.shape[1:]).mean(1)
+        yield reduce(np.add, (lines[:, offset::factor] for offset in range(factor))) / factor
 
 
 def write_ome(path: Path, field: Stack, part: Callable[[np.ndarray], np.ndarray], pixel_um: float | None) -> None:
@@ -50,14 +59,20 @@ def write_ome(path: Path, field: Stack, part: Callable[[np.ndarray], np.ndarray]
     with tifffile.TiffWriter(path, bigtiff=True, ome=True) as tiff:
         for factor in factors:
             shape = (field.shape[0] // factor, field.shape[1] // factor, *field.shape[2:])
-            level = arguments | {"subifds": len(factors) - 1} if factor == 1 else {"subfiletype": 1, "photometric": arguments["photometric"]}
+            level: dict[str, Any] = (
+                arguments | {"subifds": len(factors) - 1}
+                if factor == 1
+                else {"subfiletype": 1, "photometric": arguments["photometric"]}
+            )
             tiff.write(tiles(factor), shape=shape, dtype=np.float32, tile=(STRIP, STRIP), **level)
 
 
 def write_z_stack(path: Path, fields: np.ndarray, distances_um: Sequence[float], pixel_um: float | None) -> None:
     """Fields (distances, rows, columns[, 3]), with amplitude and phase as two channels."""
     planes = {"PositionZ": np.repeat(distances_um, 2).tolist(), "PositionZUnit": ["µm"] * (2 * len(fields))}
-    arguments = ome_metadata("ZCYXS"[: fields.ndim + 1], pixel_um, Channel={"Name": ["amplitude", "phase"]}, Plane=planes)
+    arguments = ome_metadata(
+        "ZCYXS"[: fields.ndim + 1], pixel_um, Channel={"Name": ["amplitude", "phase"]}, Plane=planes
+    )
     gaps = np.diff(distances_um)
     if len(gaps) and np.allclose(gaps, gaps[0]) and gaps[0]:
         arguments["metadata"] |= {"PhysicalSizeZ": abs(float(gaps[0])), "PhysicalSizeZUnit": "µm"}

@@ -22,7 +22,15 @@ from fpinv.setup import Setup
 VERSION = 1
 RESULT_FILE = "result.h5"
 # Those that describe one result, and so must not outlive it.
-FILES = (RESULT_FILE, "summary.json", "report.png", "amplitude.ome.tif", "phase.ome.tif", "phase-unwrapped.ome.tif", "z-stack.ome.tif")
+FILES = (
+    RESULT_FILE,
+    "summary.json",
+    "report.png",
+    "amplitude.ome.tif",
+    "phase.ome.tif",
+    "phase-unwrapped.ome.tif",
+    "z-stack.ome.tif",
+)
 
 
 def holds_result(folder: Path) -> bool:
@@ -51,7 +59,9 @@ def save_result(result: Result, folder: Path, overwrite: bool, unwrap: bool, dis
     check_folder(folder, overwrite)
     own_setup = folder / setups.FILE_NAME
     # Beside the frames lies the user's own setup, or the one that `simulate` wrote.
-    ours = not own_setup.exists() or ((folder / RESULT_FILE).exists() and own_setup.read_bytes() == _stored_setup(folder))
+    ours = not own_setup.exists() or (
+        (folder / RESULT_FILE).exists() and own_setup.read_bytes() == _stored_setup(folder)
+    )
     with written_together(folder, replaces=FILES) as scratch:
         write_ome(scratch / "amplitude.ome.tif", result.stored_field, np.abs, result.pixel_um)
         if result.microscopes:
@@ -78,7 +88,9 @@ def _stored_setup(folder: Path) -> bytes:
 
 def _write_h5(result: Result, path: Path, setup_file: str) -> None:
     with h5py.File(path, "w") as file:
-        file.attrs.update(format="fpinv result", version=VERSION, seed=result.options.get("seed", 0), setup_file=setup_file)
+        file.attrs.update(
+            format="fpinv result", version=VERSION, seed=result.options.get("seed", 0), setup_file=setup_file
+        )
         _write_fields(file, result, skip=("stored_field", "microscopes"))
         field: Stack = result.stored_field
         stored = file.create_dataset("field", field.shape, field.dtype)
@@ -95,11 +107,19 @@ def _write_fields(group: h5py.Group, record: Any, skip: tuple[str, ...] = ()) ->
     for name in (each.name for each in fields(record) if each.name not in skip):
         value = getattr(record, name)
         if value is not None:
-            group[name] = value if isinstance(value, np.ndarray) else json.dumps(value.tables() if isinstance(value, Setup) else value)
+            group[name] = (
+                value
+                if isinstance(value, np.ndarray)
+                else json.dumps(value.tables() if isinstance(value, Setup) else value)
+            )
 
 
 def _read_fields(group: h5py.Group, kind: type, path: Path, skip: tuple[str, ...] = ()) -> dict[str, Any]:
-    values = {each.name: _read(group[each.name], path) if each.name in group else None for each in fields(kind) if each.name not in skip}
+    values = {
+        each.name: _read(group[each.name], path) if each.name in group else None
+        for each in fields(kind)
+        if each.name not in skip
+    }
     return values | {"setup": Setup.of(values["setup"] or {}, path)}
 
 
@@ -116,5 +136,11 @@ def load_result(path: str | Path) -> Result:
             raise InputError(f"{path}: is not a result; give the {RESULT_FILE} that `fpinv solve` wrote")
         if file.attrs["version"] > VERSION:
             raise InputError(f"{path}: written by a newer fpinv (format {file.attrs['version']}); upgrade fpinv")
-        microscopes = tuple(Calibrated(**_read_fields(group, Calibrated, path)) for group in file.get("microscopes", {}).values())
-        return Result(_read(file["field"], path), **_read_fields(file, Result, path, ("stored_field", "microscopes")), microscopes=microscopes)
+        microscopes = tuple(
+            Calibrated(**_read_fields(group, Calibrated, path)) for group in file.get("microscopes", {}).values()
+        )
+        return Result(
+            _read(file["field"], path),
+            **_read_fields(file, Result, path, ("stored_field", "microscopes")),
+            microscopes=microscopes,
+        )

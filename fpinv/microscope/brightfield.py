@@ -53,7 +53,9 @@ class _Spectra:
         values = spectra.flatten(1)[:, chosen]
         self.values = values / power(values).sum(0).sqrt().clamp_min(1e-12)
 
-    def explained(self, centres: Tensor, radius: Tensor, bowl: Tensor, rim: float, samples: int | None = None) -> Tensor:
+    def explained(
+        self, centres: Tensor, radius: Tensor, bowl: Tensor, rim: float, samples: int | None = None
+    ) -> Tensor:
         """(batch,), for LEDs at `centres` (batch, frames, 2) and a pupil of `radius` (batch,), in stated radii.
         `bowl` (batch, 3) holds the pupil phase's coefficients of x^2, y^2 and 2xy."""
         places, values = self.places[:, :samples], self.values[:, :samples]
@@ -64,17 +66,21 @@ class _Spectra:
         data = torch.stack([cosine * values.real + sine * values.imag, cosine * values.imag - sine * values.real])
         lengths, crossed = centres.square().sum(2, keepdim=True) + places.square().sum(0), 2 * centres @ places
         plus, minus = (
-            torch.sigmoid((radius[:, None, None] - (lengths + sign * crossed + 1e-6).sqrt()) * (4 / rim)) for sign in (1, -1)
+            torch.sigmoid((radius[:, None, None] - (lengths + sign * crossed + 1e-6).sqrt()) * (4 / rim))
+            for sign in (1, -1)
         )
         a, b, c = (plus * plus).sum(1) + 0.1, (plus * minus).sum(1), (minus * minus).sum(1) + 0.1
         p, q = (plus * data).sum(2), (minus * data).sum(2)
         return ((c * p * p - 2 * b * p * q + a * q * q) / (a * c - b * b)).sum(0).mean(1)
 
 
-def align(frames: Tensor, vignetted: Tensor, microscope: Microscope, orientations: Sequence[str] = tuple(ORIENTATIONS)) -> list[Alignment]:
+def align(
+    frames: Tensor, vignetted: Tensor, microscope: Microscope, orientations: Sequence[str] = tuple(ORIENTATIONS)
+) -> list[Alignment]:
     """The best alignment in each orientation, for intensities (frames, rows, columns), NaN where unmeasured.
 
-    `vignetted` (frames,) marks the half-lit ones. Empty where too few frames are bright, or where several LEDs light each.
+    `vignetted` (frames,) marks the half-lit ones. Empty where too few frames are bright, or where several LEDs
+    light each.
     """
     device, microscope, frames = frames.device, microscope.mapped(Tensor.cpu), frames.cpu()
     levels = frames.nanmean((1, 2)).nan_to_num(0)
@@ -116,6 +122,8 @@ def align(frames: Tensor, vignetted: Tensor, microscope: Microscope, orientation
         aperture = values[4].exp()
         phase = microscope.phase.clone()
         phase[0, [DEFOCUS, *ASTIGMATISM]] = values[[5, 7, 6]] * aperture**2 / torch.tensor([12.0, 6, 6]).sqrt()
-        aligned = replace(microscope, sines=moved(candidate[None], values[None, :4]), na=microscope.na * aperture, phase=phase)
+        aligned = replace(
+            microscope, sines=moved(candidate[None], values[None, :4]), na=microscope.na * aperture, phase=phase
+        )
         alignments.append(Alignment(orientation, aligned.mapped(lambda tensor: tensor.to(device)), score))
     return alignments

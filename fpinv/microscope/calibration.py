@@ -46,7 +46,9 @@ def _is_periodic(scene: Scene) -> bool:
     return True
 
 
-def _short_solve(scene: Scene, microscope: Microscope, image: Tensor | None, steps: int, monitor: Monitor) -> tuple[float, Tensor]:
+def _short_solve(
+    scene: Scene, microscope: Microscope, image: Tensor | None, steps: int, monitor: Monitor
+) -> tuple[float, Tensor]:
     """Of the innermost frames under `microscope`, from `image` (1, 1, rows, columns): the residual, and the image."""
     frames = scene.frames(TRIAL_RADII)
     scene = scene.under(microscope, MARGIN_PX)
@@ -64,7 +66,9 @@ def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float]:
     if not _is_periodic(scene):
         return candidates[0], math.inf
     _, image = _short_solve(scene, candidates[0], None, TRIAL_STEPS + 4, monitor)
-    return min(((each, _short_solve(scene, each, image, 6, monitor)[0]) for each in candidates), key=lambda pair: pair[1])
+    return min(
+        ((each, _short_solve(scene, each, image, 6, monitor)[0]) for each in candidates), key=lambda pair: pair[1]
+    )
 
 
 def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust: bool, monitor: Monitor) -> Calibration:
@@ -82,14 +86,19 @@ def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust:
     if not whole or residual == math.inf:
         return found
     whole = replace(whole, background=found.background)
-    candidates = [(residual / 1.03, as_stated), (DECISIVE * _trial(whole, found.microscope, monitor, 2 * TRIAL_STEPS), found)]
+    candidates = [
+        (residual / 1.03, as_stated),
+        (DECISIVE * _trial(whole, found.microscope, monitor, 2 * TRIAL_STEPS), found),
+    ]
     if adjust and found.orientation == "as given":
         pupil = replace(sharp, phase=found.microscope.phase, gains=found.microscope.gains)
         pupil, residual = sharp_rim(replace(whole, microscope=pupil), monitor)
         candidates.append((residual, replace(found, microscope=pupil)))
     best = min(candidates, key=lambda pair: pair[0])[1]
     if best.changed and best.microscope.rim != Rim.SOFT:  # the soft rim will have biased the pupil a little
-        scene, _ = _fit_inner(replace(whole, background=patch.background).under(best.microscope), stated, ("phase", "gains"), monitor)
+        scene, _ = _fit_inner(
+            replace(whole, background=patch.background).under(best.microscope), stated, ("phase", "gains"), monitor
+        )
         return replace(best, microscope=scene.microscope, background=scene.background)
     return best
 

@@ -25,7 +25,9 @@ class Design:
     @classmethod
     def of(cls, setup: Setup) -> "Design":
         lens, leds = setup.microscope
-        used = sorted({led for lit, unused in zip(leds.lit(), setup.unused(), strict=True) if not unused for led in lit})
+        used = sorted(
+            {led for lit, unused in zip(leds.lit(), setup.unused(), strict=True) if not unused for led in lit}
+        )
         if len(used) < 2:
             raise InputError("one LED's frame holds no phase; capture and use several")
         sines, wavelength = leds.directions()[used], min(lens.wavelengths_um)
@@ -33,7 +35,13 @@ class Design:
         overlap = 2 / np.pi * (np.arccos(gap) - gap * np.sqrt(1 - gap**2))
         cycles_per_sine, synthetic = lens.sample_pixel_um / wavelength, float(np.hypot(*sines.T).max()) + lens.na
         band = 2 * (np.abs(sines).max() + lens.na) * cycles_per_sine
-        return cls(lens.na * cycles_per_sine, float(overlap), synthetic, wavelength / synthetic, max(2, int(np.ceil(OVERSAMPLING * band))))
+        return cls(
+            lens.na * cycles_per_sine,
+            float(overlap),
+            synthetic,
+            wavelength / synthetic,
+            max(2, int(np.ceil(OVERSAMPLING * band))),
+        )
 
 
 def faults(setup: Setup, size: tuple[int, int]) -> list[str]:

@@ -14,7 +14,7 @@ from fpinv.physics.leds import Microscope
 from fpinv.radiometry import Sensor, exposures, hot_pixels
 
 FLOOR_IN_READ_NOISES = 3  # added before the root is taken, which evens out the noise of dark and bright pixels
-SAMPLE_SIDE = 512  # levels are estimated on a region of at most this side
+SAMPLE_SIDE = 480  # levels are estimated on frames up to this side, and on half of it for larger ones
 QUIET, SIGNIFICANT = 1.25, 4.0
 VIGNETTING = 0.1  # of the bright field, across a frame
 DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
@@ -38,21 +38,26 @@ class Cleaner:
 
     @classmethod
     def of(cls, capture: Capture, microscope: Microscope) -> "Cleaner":
-        region = middle(capture.size, SAMPLE_SIDE)
+        whole = max(capture.size) <= SAMPLE_SIDE
+        region = middle(capture.size, SAMPLE_SIDE if whole else SAMPLE_SIDE // 2)
         sensor = Sensor.estimate(capture, region)
         values = sensor.read(capture, torch.device("cpu"), region)[0]
-        levels = values.double().nanmean((1, 2))
+        levels = values.nanmean((1, 2))
         bright = float(levels.nan_to_num(0).max())
         if (~levels.isnan()).sum() < 2 or not bright > 0:
-            raise InputError(f"{capture.name}: fewer than two frames hold usable light; check the exposure and the setup")
+            raise InputError(
+                f"{capture.name}: fewer than two frames hold usable light; check the exposure and the setup"
+            )
         clipped = (torch.from_numpy(capture.stored(region)[0] >= sensor.saturation)).float().mean((1, 2))
         if clipped[microscope.radii()[0].cpu() <= microscope.radii().min().cpu() + microscope.widest_na].min() > 0.9:
             raise InputError(f"{capture.name}: the bright-field frames are saturated; capture them with less exposure")
         levels = (levels / bright).float()
         dead = _dead(levels, microscope.mapped(Tensor.cpu), sensor.read_noise / bright)
         # Of a field that is wider than the sample, a frame may hold something elsewhere.
-        empty = _empty(values / bright) & (max(capture.size) <= SAMPLE_SIDE)
-        return cls(capture, sensor, bright, levels, dead, empty & (microscope.radii()[0].cpu() > INNER * microscope.widest_na))
+        empty = _empty(values.div_(bright)) & whole
+        return cls(
+            capture, sensor, bright, levels, dead, empty & (microscope.radii()[0].cpu() > INNER * microscope.widest_na)
+        )
 
     def floor(self) -> Tensor:
         """(1, frames), in the solver's unit of intensity."""
@@ -60,13 +65,17 @@ class Cleaner:
 
     def stored_background(self, background: Tensor) -> Tensor:
         """A scene's background (frames,) as the camera stored it, dark level included."""
-        return (background - self.floor()[0]) * self.bright * exposures(self.capture.setup) + self.sensor.dark_level(self.capture)
+        return (background - self.floor()[0]) * self.bright * exposures(self.capture.setup) + self.sensor.dark_level(
+            self.capture
+        )
 
     def centre_frame(self) -> np.ndarray:
         """The amplitude (rows, columns) of the most nearly axial frame that is in use."""
         radii = torch.from_numpy(self.capture.setup.microscope[1].radii())
         index = int(radii.masked_fill(self.dead | self.levels.isnan(), torch.inf).argmin())
-        frame = np.nan_to_num(self.capture.stored(frames=slice(index, index + 1))[0, 0].astype(np.float32), posinf=0).clip(0)
+        frame = np.nan_to_num(
+            self.capture.stored(frames=slice(index, index + 1))[0, 0].astype(np.float32), posinf=0
+        ).clip(0)
         return frame if self.capture.setup.frames.values == "amplitude" else np.sqrt(frame)
 
     def summary(self) -> dict[str, object]:
@@ -80,14 +89,18 @@ class Cleaner:
     def scene(self, regions: Sequence[Region | None], microscope: Microscope) -> Scene:
         """One item for each region; they must be of one size."""
         device = microscope.sines.device
-        intensities = torch.cat([self.sensor.read(self.capture, device, region) for region in regions]).div_(self.bright)
+        intensities = torch.cat([self.sensor.read(self.capture, device, region) for region in regions]).div_(
+            self.bright
+        )
         noise = self.sensor.read_noise / self.bright
         if (hot := hot_pixels(intensities, noise)).any():
             intensities.masked_fill_(hot[:, None], torch.nan)
         vignetted = _vignetted(intensities, microscope)
         floor = self.floor().to(device).repeat(len(regions), 1)
         weights = (~self.dead & ~self.empty & ~self.levels.isnan()).float().to(device).repeat(len(regions), 1)
-        return Scene(intensities.add_(floor[..., None, None]).clamp_min_(0).sqrt_(), floor, weights, vignetted, microscope)
+        return Scene(
+            intensities.add_(floor[..., None, None]).clamp_min_(0).sqrt_(), floor, weights, vignetted, microscope
+        )
 
 
 def _vignetted(intensities: Tensor, microscope: Microscope) -> Tensor:
@@ -107,10 +120,12 @@ def _vignetted(intensities: Tensor, microscope: Microscope) -> Tensor:
 def _empty(intensities: Tensor) -> Tensor:
     """Which of frames (frames, rows, columns) vary no more than the quietest do, and have neighbouring pixels that
     are unrelated, as nothing that came through the lens has. Fitting such frames only adds grain."""
-    centred = intensities - intensities.nanmean((1, 2), keepdim=True)
-    variances = centred.square().nanmean((1, 2))
-    products = centred[:, 1:, 1:] * (centred[:, :-1, 1:] + centred[:, 1:, :-1])
-    significance = products.nansum((1, 2)) / (variances * (2 * (~products.isnan()).sum((1, 2))).sqrt())
+    statistics = []
+    for frame in intensities:
+        centred = frame - frame.nanmean()
+        variance, products = centred.square().nanmean(), centred[1:, 1:] * (centred[:-1, 1:] + centred[1:, :-1])
+        statistics.append((variance, products.nansum() / (variance * (2 * (~products.isnan()).sum()).sqrt())))
+    variances, significance = torch.tensor(statistics).T
     return (variances <= QUIET * variances.nanquantile(0.1)) & ~(significance > SIGNIFICANT)
 
 
@@ -124,4 +139,6 @@ def _dead(levels: Tensor, microscope: Microscope, read_noise: float) -> Tensor:
     neighbours = torch.cdist(sines, sines).where(measured, torch.inf).topk(9, largest=False).indices[:, 1:]
     dimmest = levels[neighbours].amin(1)
     inside = (sines.norm(dim=1) < 0.8 * microscope.na) & (levels[neighbours].amax(1) > 0.5)
-    return ((levels < DEAD_SHARE * dimmest + read_noise) & (dimmest > 10 * read_noise)) | (inside & (levels < 0.003 + read_noise))
+    return ((levels < DEAD_SHARE * dimmest + read_noise) & (dimmest > 10 * read_noise)) | (
+        inside & (levels < 0.003 + read_noise)
+    )

@@ -27,7 +27,10 @@ class FieldMap:
 
     def places(self, regions: list[Region]) -> Tensor:
         """The regions' middles (count, 2) as (x, y), in pixels from the field's."""
-        middles = [[(span.start + span.stop - length) / 2 for span, length in zip(region, self.size, strict=True)] for region in regions]
+        middles = [
+            [(span.start + span.stop - length) / 2 for span, length in zip(region, self.size, strict=True)]
+            for region in regions
+        ]
         return self.microscope.sines.new_tensor(middles).flip(1)
 
     def terms(self, places: Tensor) -> Tensor:
@@ -54,23 +57,38 @@ class FieldMap:
         found, rings = self, max(1, 1 + math.ceil(math.log(furthest / reach, GROWTH) - 0.3))
         for ring in range(rings):
             radius = furthest / GROWTH ** (rings - 1 - ring)
-            probes = [found._probe(cleaner, side, down * radius, across * radius) for down in (-1, 1) for across in (-1, 1)]
+            probes = [
+                found._probe(cleaner, side, down * radius, across * radius) for down in (-1, 1) for across in (-1, 1)
+            ]
             probes = [probe for probe in probes if probe and probe[0] > TRUSTED * middle[0]]
             if len(probes) < 3:
                 break
             places = torch.stack([probe[1] for probe in probes if probe])
-            offsets = torch.stack([pose_between(middle[2].sines[0], probe[2].sines[0])[:2] for probe in probes if probe])
+            offsets = torch.stack(
+                [pose_between(middle[2].sines[0], probe[2].sines[0])[:2] for probe in probes if probe]
+            )
             curvatures = -(offsets * places).sum(1) / places.square().sum(1) / pixel_um
             changes = torch.cat([probe[2].phase - middle[2].phase for probe in probes if probe])
             terms = torch.linalg.pinv(self.terms(places), rtol=0.02) @ changes
-            found = replace(self, curvature=float(curvatures.quantile(0.5)), phase_terms=terms if ring == rings - 1 else None)
+            found = replace(
+                self, curvature=float(curvatures.quantile(0.5)), phase_terms=terms if ring == rings - 1 else None
+            )
         return found
 
-    def _probe(self, cleaner: Cleaner, side: int, down: float, across: float) -> tuple[float, Tensor, Microscope] | None:
+    def _probe(
+        self, cleaner: Cleaner, side: int, down: float, across: float
+    ) -> tuple[float, Tensor, Microscope] | None:
         """The share explained, the place (2,) and the aligned microscope of a patch that far from the middle."""
-        starts = (int(min(max(0, (length - side) / 2 + shift), length - side)) for length, shift in zip(self.size, (down, across), strict=True))
+        starts = (
+            int(min(max(0, (length - side) / 2 + shift), length - side))
+            for length, shift in zip(self.size, (down, across), strict=True)
+        )
         rows, columns = (slice(start, start + side) for start in starts)
         expected = self.at([(rows, columns)])
         scene = cleaner.scene([(rows, columns)], expected)
         alignments = align(scene.amplitudes[0].square(), scene.vignetted[0], expected, ("as given",))
-        return (alignments[0].explained, self.places([(rows, columns)])[0], alignments[0].microscope) if alignments else None
+        return (
+            (alignments[0].explained, self.places([(rows, columns)])[0], alignments[0].microscope)
+            if alignments
+            else None
+        )

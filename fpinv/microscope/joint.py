@@ -17,8 +17,7 @@ from fpinv.problem import Problem
 from fpinv.solvers.descent import QuasiNewton
 from fpinv.solvers.driver import Monitor, drive
 
-GEOMETRY = ("pose", "places", "na")
-EVERYTHING = (*GEOMETRY, "phase", "fading", "gains", "background")
+EVERYTHING = ("pose", "places", "na", "phase", "fading", "gains", "background")
 NA_HEADROOM = 1.04
 
 # How far real microscopes are from their statement: single LEDs, in pupil radii; logarithms of gains; radians.
@@ -48,13 +47,17 @@ class _Joint(Pixels):
         self.springs = {name: CORRELATED_SAMPLES * variance / spreads[name] ** 2 for name in spreads if name in free}
         stiffness = _stiffness(problem, scene, frames, grids)
         self.units = {
-            name: (stiffness[name] + self.springs.get(name, 1e-9 + 0 * variance).view(-1, *[1] * (stiffness[name].ndim - 1))).rsqrt()
+            name: (
+                stiffness[name]
+                + self.springs.get(name, 1e-9 + 0 * variance).view(-1, *[1] * (stiffness[name].ndim - 1))
+            ).rsqrt()
             for name in free
         }
+        self.unchanged = variance.new_zeros(())
         self.changes = nn.ParameterDict({name: torch.zeros_like(unit) for name, unit in self.units.items()})
 
-    def change(self, name: str) -> Tensor | float:
-        return self.changes[name] * self.units[name] if name in self.units else 0.0
+    def change(self, name: str) -> Tensor:
+        return self.changes[name] * self.units[name] if name in self.units else self.unchanged
 
     def microscope(self) -> Microscope:
         start, change = self.start_microscope, self.change
@@ -62,8 +65,8 @@ class _Joint(Pixels):
         return replace(
             start,
             sines=sines + change("places"),
-            gains=start.gains * torch.e ** change("gains"),
-            na=(start.na * torch.e ** change("na")).clamp_max(start.widest_na),
+            gains=start.gains * change("gains").exp(),
+            na=(start.na * change("na").exp()).clamp_max(start.widest_na),
             phase=start.phase + change("phase"),
             fading=start.fading + change("fading"),
         )
@@ -75,9 +78,10 @@ class _Joint(Pixels):
         optics = self.microscope().optics(self.grids, self.windows)
         return Misfit(optics, self.fixed.data, self.background(), self.fixed.likelihood)(image)
 
-    def penalty(self) -> Tensor | float:
+    def penalty(self) -> Tensor:
         strays = ((spring, self.already.get(name, 0.0) + self.change(name)) for name, spring in self.springs.items())
-        return sum(spring * stray.reshape(len(spring), -1).square().sum(1) / 2 for spring, stray in strays)
+        energies = [spring * stray.reshape(len(spring), -1).square().sum(1) for spring, stray in strays]
+        return torch.stack(energies).sum(0) / 2
 
 
 def _stiffness(problem: Problem, scene: Scene, frames: Tensor, grids: Grids) -> dict[str, Tensor]:
@@ -95,15 +99,22 @@ def _stiffness(problem: Problem, scene: Scene, frames: Tensor, grids: Grids) -> 
         return torch.zeros_like(microscope.gains).index_add_(1, leds, values)
 
     along_rows, along_columns = microscope.bins_per_sine(grids.grid)
-    slopes = power(optics.pupils.diff(dim=2))[..., 1:] * along_rows**2 + power(optics.pupils.diff(dim=3))[:, :, 1:] * along_columns**2
+    slopes = (
+        power(optics.pupils.diff(dim=2))[..., 1:] * along_rows**2
+        + power(optics.pupils.diff(dim=3))[:, :, 1:] * along_columns**2
+    )
     place = by_led((diffracted[..., 1:, 1:] * slopes).sum((2, 3))) / 2
     # An LED that grazes the rim would flee from it, to where the model fits more easily.
-    grazing = by_led((scene.trust() < 0.5 * scene.weights)[:, frames].float().repeat_interleave(optics.per_frame, 1)) > 0
+    grazing = (
+        by_led((scene.trust() < 0.5 * scene.weights)[:, frames].float().repeat_interleave(optics.per_frame, 1)) > 0
+    )
     offset, twist = place.sum(1), (place * microscope.sines.square().sum(2)).sum(1)
     mode = (diffracted * passed).sum((1, 2, 3))[:, None].expand(-1, len(MODES)) / 2
     whole = (energy_seen * passed).sum((2, 3))
     radial = torch.zeros_like(mode).index_fill_(1, torch.tensor(RADIAL, device=mode.device), 1)
-    inverse_intensity = (data.weights / (data.amplitudes.square() + data.amplitudes.square().mean(3, keepdim=True) / 10 + 1e-12)).sum((1, 3))
+    inverse_intensity = (
+        data.weights / (data.amplitudes.square() + data.amplitudes.square().mean(3, keepdim=True) / 10 + 1e-12)
+    ).sum((1, 3))
     return {
         "pose": torch.stack([offset, offset, twist, twist], 1),
         "places": place.masked_fill(grazing, torch.inf)[..., None].expand(-1, -1, 2),
@@ -131,4 +142,6 @@ def fit_jointly(
     step.optimiser.settle()
     with torch.no_grad():
         microscope = replace(joint.microscope(), lit=scene.microscope.lit)
-        return replace(scene, microscope=microscope, background=scene.background.index_copy(1, frames, joint.background())), image
+        return replace(
+            scene, microscope=microscope, background=scene.background.index_copy(1, frames, joint.background())
+        ), image

@@ -29,7 +29,9 @@ class Wavefront:
     def removed_from(self, field: Tensor, pixel_um: float, wavelength_um: float, rows_down: float = 0.0) -> Tensor:
         """For a field (..., rows, columns), or a strip of one whose middle lies `rows_down` from the field's."""
         for axis, tilt, shift in ((-1, self.tilt[0], 0.0), (-2, self.tilt[1], rows_down)):
-            place = (torch.arange(field.shape[axis], device=field.device) - (field.shape[axis] - 1) / 2 + shift) * pixel_um
+            place = (
+                torch.arange(field.shape[axis], device=field.device) - (field.shape[axis] - 1) / 2 + shift
+            ) * pixel_um
             phase = -2 * math.pi / wavelength_um * (tilt * place + self.curvature * place**2 / 2)
             field = field * torch.polar(torch.ones_like(phase), phase).view(-1, *[1] * (-1 - axis))
         return field
@@ -40,14 +42,21 @@ def thumbnail(field: Tensor, size: tuple[int, int]) -> Tensor:
     return torch.complex(*adaptive_avg_pool2d(torch.stack([field.real, field.imag]), size))
 
 
-def find_wavefront(field: Tensor, pixel_um: float, wavelength_um: float, curved: bool = False, side: int = 64) -> Wavefront:
+def find_wavefront(
+    field: Tensor, pixel_um: float, wavelength_um: float, curved: bool = False, side: int = 64
+) -> Wavefront:
     """The plane, or bowl, of least absolute deviation from the phase of a field (rows, columns) shrunk to `side`."""
     small = thumbnail(field, (min(side, field.shape[0]), min(side, field.shape[1]))).cpu()
     phase = torch.from_numpy(unwrapped(small.angle().numpy())).double().flatten()
     lengths = zip(small.shape, field.shape, strict=True)
-    y, x = torch.meshgrid(*(((torch.arange(count) + 0.5) / count - 0.5).double() * length * pixel_um for count, length in lengths), indexing="ij")
+    y, x = torch.meshgrid(
+        *(((torch.arange(count) + 0.5) / count - 0.5).double() * length * pixel_um for count, length in lengths),
+        indexing="ij",
+    )
     scale = float(x.max())
-    terms = torch.stack([torch.ones_like(x), x / scale, y / scale, (x**2 + y**2) / 2 / scale**2][: 3 + curved]).flatten(1).T
+    terms = (
+        torch.stack([torch.ones_like(x), x / scale, y / scale, (x**2 + y**2) / 2 / scale**2][: 3 + curved]).flatten(1).T
+    )
     weights = lit = (small.abs() / small.abs().median()).clamp_max(1).flatten().double().nan_to_num(1) ** 2 + 1e-9
     for _ in range(10):
         fit = torch.linalg.solve(terms.T @ (terms * weights[:, None]), terms.T @ (phase * weights))
@@ -58,7 +67,12 @@ def find_wavefront(field: Tensor, pixel_um: float, wavelength_um: float, curved:
 
 
 def plausible_wavefront(
-    field: Tensor, pixel_um: float, wavelength_um: float, known: float, height_um: float | None, moved: tuple[float, float] | None
+    field: Tensor,
+    pixel_um: float,
+    wavelength_um: float,
+    known: float,
+    height_um: float | None,
+    moved: tuple[float, float] | None,
 ) -> Wavefront:
     """What of the phase of a field (rows, columns) is the light's.
 

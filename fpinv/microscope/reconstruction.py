@@ -58,7 +58,9 @@ class Plan:
     whole: Scene | None  # None if the field is to be tiled
 
     @classmethod
-    def of(cls, capture: Capture, solver: Solver, upsample: int, tiled: bool, device: torch.device, monitor: Monitor) -> "Plan":
+    def of(
+        cls, capture: Capture, solver: Solver, upsample: int, tiled: bool, device: torch.device, monitor: Monitor
+    ) -> "Plan":
         if found := faults(capture.setup, capture.size):
             raise InputError(f"{capture.name}: {found[0]}")
         if solver.generator:
@@ -77,7 +79,9 @@ class Plan:
         if calibration.changed and calibration.microscope.rim == Rim.SOFT:
             field_map = field_map.refined(cleaner)
         if whole:
-            whole = replace(whole, background=calibration.background, curvature=field_map.curvature).under(calibration.microscope)
+            whole = replace(whole, background=calibration.background, curvature=field_map.curvature).under(
+                calibration.microscope
+            )
         return cls(cleaner, stated, calibration, field_map, upsample, whole)
 
     def solve(self, scene: Scene, solver: Solver, monitor: Monitor, brightness: Tensor) -> Solved:
@@ -86,7 +90,9 @@ class Plan:
         fine = max(self.upsample, math.ceil(scene.microscope.showing(frames).band()))
         grids = scene.grids(frames, fine)
         if math.prod(grids.shape) > MAX_OBJECT_PIXELS:
-            raise InputError(f"an object of {grids.shape[0]} x {grids.shape[1]} is too large; lower --upsample or --tile")
+            raise InputError(
+                f"an object of {grids.shape[0]} x {grids.shape[1]} is too large; lower --upsample or --tile"
+            )
         hasty = options.steps is None and math.prod(self.cleaner.capture.size) >= HASTY_PIXELS
         problem = _posed(scene, grids, solver, hasty, monitor)
         if options.noise_level is not None:
@@ -97,7 +103,14 @@ class Plan:
         outcome = solver(problem, monitor)
         fields = resample(outcome.estimate, (grids.grid[0] * self.upsample, grids.grid[1] * self.upsample))[:, 0]
         trust = torch.zeros_like(scene.weights).index_copy_(1, frames, problem.misfit.data.weights.amax((1, 3)))
-        return Solved(fields, scene.variances_in(problem, frames, outcome.estimate), problem.noise, trust, outcome.losses, outcome.reasons)
+        return Solved(
+            fields,
+            scene.variances_in(problem, frames, outcome.estimate),
+            problem.noise,
+            trust,
+            outcome.losses,
+            outcome.reasons,
+        )
 
     def wavefront(self, field: Tensor) -> Wavefront:
         """What to take out of the phase of a field (rows, columns) at the middle of the frames."""
@@ -121,7 +134,9 @@ class Plan:
         across = torch.linspace(-1.05, 1.05, PUPIL_PICTURE)[None, None] * found.na
         setup = _corrected_setup(capture, found, sines) if self.calibration.changed else capture.setup
         calibrated = Calibrated(
-            setup.changed(leds={"wavefront_radius_mm": round(1e-3 / wavefront.curvature, 2) if wavefront.curvature else None}),
+            setup.changed(
+                leds={"wavefront_radius_mm": round(1e-3 / wavefront.curvature, 2) if wavefront.curvature else None}
+            ),
             found.rim.value,
             found.pupils(across, across, 1.0, found.widest_na / PUPIL_PICTURE)[0, 0].numpy(),
             cleaner.stored_background(self.calibration.background[0].cpu()).numpy(),
@@ -138,7 +153,9 @@ class Plan:
             "calibration": self.changes(calibrated) if self.calibration.changed else None,
         }
         losses = solved.losses[item].numpy()
-        return Result(field, capture.setup, {}, summary, losses, variances.sqrt().numpy(), cleaner.centre_frame(), (calibrated,))
+        return Result(
+            field, capture.setup, {}, summary, losses, variances.sqrt().numpy(), cleaner.centre_frame(), (calibrated,)
+        )
 
     def changes(self, calibrated: Calibrated) -> dict[str, Any]:
         """What calibration found, in a lab's units."""
@@ -164,7 +181,11 @@ def _posed(scene: Scene, grids: Grids, solver: Solver, hasty: bool, monitor: Mon
         return first_estimate(scene, grids, None, hasty, monitor)
     problem = scene.problem(frames, grids)
     generated = generate(solver.generator, problem, converged=False)
-    return replace(problem, guess=generated) if solver.options.steps == 0 else first_estimate(scene, grids, generated, hasty, monitor)
+    return (
+        replace(problem, guess=generated)
+        if solver.options.steps == 0
+        else first_estimate(scene, grids, generated, hasty, monitor)
+    )
 
 
 def _corrected_setup(capture: Capture, found: Microscope, sines: Tensor) -> Setup:
@@ -180,7 +201,14 @@ def _corrected_setup(capture: Capture, found: Microscope, sines: Tensor) -> Setu
             "aberration_rad": listed(found.phase[0] - defocus * per_micrometre, 4),
             "fading": listed(found.fading[0], 4),
         },
-        leds={"grid": None, "pitch_mm": None, "order": "rows", "positions_mm": None, "offset_mm": (0, 0), "rotation_deg": 0}
+        leds={
+            "grid": None,
+            "pitch_mm": None,
+            "order": "rows",
+            "positions_mm": None,
+            "offset_mm": (0, 0),
+            "rotation_deg": 0,
+        }
         | {"sines": listed(sines, 6), "brightness": listed(found.gains[0].square().clamp_min(1e-4), 4)},
     )
 
@@ -195,6 +223,8 @@ def solve_whole(plans: Sequence[Plan], solver: Solver, monitor: Monitor) -> list
         rows, columns = (length * plan.upsample for length in plan.cleaner.capture.size)
         wavefront, microscope = plan.wavefront(solved.fields[item, :rows, :columns]), plan.stated
         surround = solved.fields[item] * math.sqrt(plan.cleaner.bright)
-        field = wavefront.removed_from(surround[:rows, :columns], microscope.pixel_um / plan.upsample, microscope.wavelength_um)
+        field = wavefront.removed_from(
+            surround[:rows, :columns], microscope.pixel_um / plan.upsample, microscope.wavelength_um
+        )
         results.append(plan.result(without_global_phase(field).cpu().numpy(), surround, wavefront, solved, item))
     return results

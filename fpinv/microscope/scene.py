@@ -108,7 +108,11 @@ class Scene:
         image = inner.square().nanmean(1, keepdim=True).sqrt()
         image = image.where(~image.isnan(), image.nanmean((2, 3), keepdim=True).nan_to_num(1))
         light = Wavefront(curvature=-self.curvature)
-        return surrounded(image, grids.grid, lambda whole: light.removed_from(whole, self.microscope.pixel_um, self.microscope.wavelength_um))
+        return surrounded(
+            image,
+            grids.grid,
+            lambda whole: light.removed_from(whole, self.microscope.pixel_um, self.microscope.wavelength_um),
+        )
 
     def variances(self, frames: Tensor, image: Tensor) -> Tensor:
         """The mean squared residual (batch, frames) that `image` (batch, 1, rows, columns) leaves in each of

@@ -25,7 +25,11 @@ def start(scene: Scene, frames: Tensor, monitor: Monitor) -> Tensor:
 
 
 def _descended(problem: Problem, steps: int, monitor: Monitor) -> Problem:
-    return replace(problem, guess=drive(descend(problem, Pixels(problem), steps), monitor, STAGE).estimate) if steps else problem
+    return (
+        replace(problem, guess=drive(descend(problem, Pixels(problem), steps), monitor, STAGE).estimate)
+        if steps
+        else problem
+    )
 
 
 def descend_on(scene: Scene, frames: Tensor, image: Tensor, steps: int, monitor: Monitor) -> Tensor:
@@ -50,7 +54,10 @@ def first_estimate(scene: Scene, grids: Grids, image: Tensor | None, hasty: bool
     problem = scene.problem(inner, scene.grids(inner), start(scene, inner, monitor) if image is None else image)
     for steps in inner_steps:
         problem = _descended(problem, steps, monitor)
-    problem, frames = _descended(extended(scene, grids, inner, problem.guess, monitor), outer_steps, monitor), scene.frames()
+    problem, frames = (
+        _descended(extended(scene, grids, inner, problem.guess, monitor), outer_steps, monitor),
+        scene.frames(),
+    )
     variances = scene.variances_in(problem, frames, problem.guess)
     changes = (scene.reweighted(variances).weights / scene.weights).nan_to_num(0)
     misfit = problem.misfit.weighted(changes[:, None, frames, None])

@@ -38,11 +38,18 @@ class Layout:
 
     def scaled(self, factor: int) -> "Layout":
         rows, columns = ([start * factor for start in starts] for starts in self.starts)
-        return Layout((self.size[0] * factor, self.size[1] * factor), (self.tile[0] * factor, self.tile[1] * factor), (rows, columns))
+        return Layout(
+            (self.size[0] * factor, self.size[1] * factor),
+            (self.tile[0] * factor, self.tile[1] * factor),
+            (rows, columns),
+        )
 
     def regions(self) -> list[Region]:
         """Row by row."""
-        return [(slice(top, top + self.tile[0]), slice(left, left + self.tile[1])) for top, left in itertools.product(*self.starts)]
+        return [
+            (slice(top, top + self.tile[0]), slice(left, left + self.tile[1]))
+            for top, left in itertools.product(*self.starts)
+        ]
 
     def feathers(self, axis: int) -> Tensor:
         """Each tile's weights along `axis`: (tiles, length). Over the field, they add up to 1."""
@@ -71,7 +78,9 @@ def match_phases(layout: Layout, tile: Callable[[int], Tensor]) -> Tensor:
         pairs = [(second - 1, 1)] * (second % width > 0) + [(second - width, 0)] * (second >= width)
         compared = [(first, *_compare(layout, tile(first), tile(second), first, second, axis)) for first, axis in pairs]
         # Offsets carried from tile to tile leave small angles, which least squares can then share out.
-        offsets[second] = np.angle(sum(crossed.sum() * np.exp(1j * offsets[first]) for first, crossed, _, _ in compared))
+        offsets[second] = np.angle(
+            sum(crossed.sum() * np.exp(1j * offsets[first]) for first, crossed, _, _ in compared)
+        )
         for first, crossed, in_first, in_second in compared:
             mean = np.angle(crossed.sum() * np.exp(1j * (offsets[first] - offsets[second])))
             angles = mean + np.angle(crossed * crossed.sum().conj())
@@ -80,26 +89,34 @@ def match_phases(layout: Layout, tile: Callable[[int], Tensor]) -> Tensor:
             terms = np.c_[-in_first, in_second] * weights[:, None]
             rows.append((columns, terms.T @ terms, terms.T @ (angles * weights)))
     indices = np.array([columns for columns, _, _ in rows])
-    normal = sparse.coo_array((np.ravel([block for _, block, _ in rows]), (indices.repeat(6, 1).ravel(), np.tile(indices, 6).ravel())))
+    normal = sparse.coo_array(
+        (np.ravel([block for _, block, _ in rows]), (indices.repeat(6, 1).ravel(), np.tile(indices, 6).ravel()))
+    )
     right = np.bincount(indices.ravel(), np.ravel([values for _, _, values in rows]), 3 * count)
-    phases = spsolve((normal + sparse.diags_array(np.tile([1e-9, RAMP_PRIOR / 12, RAMP_PRIOR / 12], count))).tocsc(), right).reshape(-1, 3)
+    phases = spsolve(
+        (normal + sparse.diags_array(np.tile([1e-9, RAMP_PRIOR / 12, RAMP_PRIOR / 12], count))).tocsc(), right
+    ).reshape(-1, 3)
     phases[:, 0] += offsets
     return torch.from_numpy(phases).float()
 
 
-def _compare(layout: Layout, a: Tensor, b: Tensor, first: int, second: int, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Blocks along the middle of the overlap of two tiles (rows, columns) that follow each other on `axis`:
+def _compare(
+    layout: Layout, a: Tensor, b: Tensor, first: int, second: int, axis: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Two lines of blocks along the overlap of two tiles (rows, columns) that follow each other on `axis`:
     their sums of a * conj(b) (blocks,), and the terms (blocks, 3) of a plane at each block, in either tile."""
     regions, length = layout.regions(), layout.tile[axis]
     step = regions[second][axis].start - regions[first][axis].start
     edge = int(EDGE * (length - step))
-    width = length - step - 2 * edge
-    line = (a.narrow(axis, step + edge, width) * b.narrow(axis, edge, width).conj()).sum(axis)
-    blocks = len(line) // BLOCK
-    crossed = line[: blocks * BLOCK].view(blocks, BLOCK).sum(1).cpu().numpy()
-    along = (np.arange(blocks) + 0.5) * BLOCK / len(line) - 0.5
-    terms = [np.stack([np.ones(blocks), *[np.full(blocks, sign * step / length / 2), along][:: 1 - 2 * axis]], 1) for sign in (1, -1)]
-    return crossed, terms[0], terms[1]
+    width, blocks = (length - step - 2 * edge) // 2, layout.tile[1 - axis] // BLOCK
+    products = a.narrow(axis, step + edge, 2 * width) * b.narrow(axis, edge, 2 * width).conj()
+    crossed = products.movedim(axis, 0)[:, : blocks * BLOCK].reshape(2, width, blocks, BLOCK).sum((1, 3))
+    over = (edge + (np.arange(2).repeat(blocks) + 0.5) * width) / length - 0.5
+    along = np.tile((np.arange(blocks) + 0.5) * BLOCK / layout.tile[1 - axis] - 0.5, 2)
+    in_first, in_second = (
+        np.c_[np.ones_like(along), np.c_[over + shift, along][:, [axis, 1 - axis]]] for shift in (step / length, 0)
+    )
+    return crossed.flatten().cpu().numpy(), in_first, in_second
 
 
 def blended(layout: Layout, tile: Callable[[int], Tensor], phases: Tensor | None = None) -> Iterator[Tensor]:
@@ -115,7 +132,10 @@ def blended(layout: Layout, tile: Callable[[int], Tensor], phases: Tensor | None
             weights = [down[row].to(part.device), across[column].to(part.device)]
             if phases is not None:
                 offset, *rises = phases[index].tolist()
-                weights = [torch.polar(weights[axis], offset / 2 + rises[axis] * layout.across(axis, part.device)) for axis in (0, 1)]
+                weights = [
+                    torch.polar(weights[axis], offset / 2 + rises[axis] * layout.across(axis, part.device))
+                    for axis in (0, 1)
+                ]
             strip = part.new_zeros(*part.shape[:-1], layout.size[1]) if strip is None else strip
             strip[..., left : left + layout.tile[1]] += part * weights[0][:, None] * weights[1]
         assert strip is not None

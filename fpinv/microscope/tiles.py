@@ -58,7 +58,7 @@ class _Store:
             self.folder.mkdir(parents=True, exist_ok=True)
             capture = plan.cleaner.capture
             recipe = zlib.crc32(json.dumps([capture.setup.tables(), solver.fingerprint(), plan.upsample]).encode())
-            sums = (zlib.crc32(np.ascontiguousarray(capture.stored(region)), recipe) for region in layout.regions())
+            sums = (zlib.crc32(capture.stored(region).tobytes(), recipe) for region in layout.regions())
             self.files = [self.folder / f"{index}-{checksum:08x}.safetensors" for index, checksum in enumerate(sums)]
 
     def __contains__(self, index: int) -> bool:
@@ -86,7 +86,10 @@ def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Result:
     store = _Store(plan, solver, layout)
     mine = [index for index in range(rank, len(layout.regions()), world) if index not in store]
     with ThreadPoolExecutor(1) as writer:
-        writing = [writer.submit(store.__setitem__, *finished) for finished in _solved_tiles(plan, layout, mine, solver, monitor)]
+        writing = [
+            writer.submit(store.__setitem__, *finished)
+            for finished in _solved_tiles(plan, layout, mine, solver, monitor)
+        ]
     for future in writing:
         future.result()
     if world > 1:
@@ -94,7 +97,9 @@ def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Result:
     return _stitched(plan, layout, store)
 
 
-def _solved_tiles(plan: Plan, layout: Layout, indices: list[int], solver: Solver, monitor: Monitor) -> Iterator[tuple[int, dict[str, Tensor]]]:
+def _solved_tiles(
+    plan: Plan, layout: Layout, indices: list[int], solver: Solver, monitor: Monitor
+) -> Iterator[tuple[int, dict[str, Tensor]]]:
     """The next batch is read while this one is solved."""
     device, regions, microscope = plan.stated.sines.device, layout.regions(), plan.stated
     count = 1
@@ -106,7 +111,11 @@ def _solved_tiles(plan: Plan, layout: Layout, indices: list[int], solver: Solver
     def read(batch: list[int]) -> Scene:
         chosen = [regions[index] for index in batch]
         scene = plan.cleaner.scene(chosen, plan.field_map.at(chosen))
-        scene = replace(scene, background=plan.calibration.background.expand_as(scene.background), curvature=plan.field_map.curvature)
+        scene = replace(
+            scene,
+            background=plan.calibration.background.expand_as(scene.background),
+            curvature=plan.field_map.curvature,
+        )
         return scene.under(scene.microscope, MARGIN_PX)
 
     with ThreadPoolExecutor(1) as reader:
@@ -120,14 +129,26 @@ def _solved_tiles(plan: Plan, layout: Layout, indices: list[int], solver: Solver
                 break
             rows, columns = layout.scaled(plan.upsample).tile
             pixel_um = microscope.pixel_um / plan.upsample
-            fields = Wavefront(curvature=scene.curvature).removed_from(solved.fields[:, :rows, :columns], pixel_um, microscope.wavelength_um)
+            fields = Wavefront(curvature=scene.curvature).removed_from(
+                solved.fields[:, :rows, :columns], pixel_um, microscope.wavelength_um
+            )
             for item, index in enumerate(batch):
                 if solved.reasons[item] == StopReason.DIVERGED:
-                    raise InputError(f"{plan.cleaner.capture.name}: {solver.name} diverged on tile {index}; check the prior")
+                    raise InputError(
+                        f"{plan.cleaner.capture.name}: {solver.name} diverged on tile {index}; check the prior"
+                    )
                 tilt = find_wavefront(fields[item], pixel_um, microscope.wavelength_um).removed_from
                 field = tilt(fields[item], pixel_um, microscope.wavelength_um) * math.sqrt(plan.cleaner.bright)
-                yield index, {"field": torch.view_as_real(field), "variances": solved.variances[item], "noise": solved.noise[item],
-                              "trust": solved.trust[item], "losses": solved.losses[item]}
+                yield (
+                    index,
+                    {
+                        "field": torch.view_as_real(field),
+                        "variances": solved.variances[item],
+                        "noise": solved.noise[item],
+                        "trust": solved.trust[item],
+                        "losses": solved.losses[item],
+                    },
+                )
     monitor.part = (0, 1)
 
 
@@ -141,12 +162,19 @@ def _stitched(plan: Plan, layout: Layout, store: _Store) -> Result:
     def tile(index: int) -> Tensor:
         if index in done:
             return torch.view_as_complex(store[index]["field"])
-        return interpolate(centre[regions[index]][None, None], fine.tile, mode="bilinear")[0, 0].to(device, torch.complex64)
+        return interpolate(centre[regions[index]][None, None], fine.tile, mode="bilinear")[0, 0].to(
+            device, torch.complex64
+        )
 
     phases, pixel_um = match_phases(fine, tile), microscope.pixel_um / plan.upsample
     # Over a whole sensor, the light's curvature cannot be known well enough to leave a bowl to the specimen.
     shrink = max(1, min(fine.tile) // THUMBNAIL_PX)
-    small = torch.cat([thumbnail(strip, (max(1, len(strip) // shrink), fine.size[1] // shrink)) for strip in blended(fine, tile, phases)])
+    small = torch.cat(
+        [
+            thumbnail(strip, (max(1, len(strip) // shrink), fine.size[1] // shrink))
+            for strip in blended(fine, tile, phases)
+        ]
+    )
     small = thumbnail(small, (fine.size[0] // shrink, fine.size[1] // shrink))
     wavefront = find_wavefront(small, pixel_um * shrink, microscope.wavelength_um, curved=True, side=max(small.shape))
     turn = wavefront.removed_from(small, pixel_um * shrink, microscope.wavelength_um).mean().sgn().conj()
@@ -162,10 +190,18 @@ def _stitched(plan: Plan, layout: Layout, store: _Store) -> Result:
     records = [{name: value.cpu() for name, value in store[index].items() if name != "field"} for index in done]
     blank = torch.full((len(microscope.lit),), torch.nan)
     records = records or [{"variances": blank, "noise": torch.zeros(()), "trust": blank, "losses": torch.zeros(0)}]
-    variances, noise, trust = (torch.stack([record[name] for record in records]).nanmean(0)[None] for name in ("variances", "noise", "trust"))
+    variances, noise, trust = (
+        torch.stack([record[name] for record in records]).nanmean(0)[None] for name in ("variances", "noise", "trust")
+    )
     losses = max((record["losses"] for record in records), key=len)
     reason = StopReason.MAX_STEPS if len(done) == len(regions) else StopReason.INTERRUPTED
-    result = plan.result(field, None, Wavefront(curvature=plan.field_map.curvature), Solved(torch.empty(0), variances, noise, trust, [losses], [reason]), 0)
+    result = plan.result(
+        field,
+        None,
+        Wavefront(curvature=plan.field_map.curvature),
+        Solved(torch.empty(0), variances, noise, trust, [losses], [reason]),
+        0,
+    )
     return replace(result, summary=result.summary | {"tiles": len(regions), "tiles_finished": len(done)})
 
 
@@ -177,7 +213,9 @@ def predict_tiled(field: Tensor, microscope: Microscope, curvature: float, upsam
     grids = Grids(layout.tile, grid, (grid[0] * upsample, grid[1] * upsample))
 
     def lit(part: Tensor) -> Tensor:
-        return Wavefront(curvature=-curvature).removed_from(part, microscope.pixel_um / upsample, microscope.wavelength_um)
+        return Wavefront(curvature=-curvature).removed_from(
+            part, microscope.pixel_um / upsample, microscope.wavelength_um
+        )
 
     def frames(index: int) -> Tensor:
         part = surrounded(field[layout.scaled(upsample).regions()[index]][None, None], grids.shape, lit)

@@ -31,7 +31,13 @@ class Refiner(nn.Module):
         local, broad = field * carrier.conj(), (carrier * blur(carrier, 8.0).conj() + 1e-6).angle()
         slopes = [3 * (carrier.roll(-1, axis) * carrier.roll(1, axis).conj()).angle() for axis in (2, 3)]
         amplitude = field.abs()
-        features = [4 * (amplitude - RMS_AMPLITUDE), 20 * (local.real - blur(amplitude, 1.0)), 20 * local.imag, broad, *slopes]
+        features = [
+            4 * (amplitude - RMS_AMPLITUDE),
+            20 * (local.real - blur(amplitude, 1.0)),
+            20 * local.imag,
+            broad,
+            *slopes,
+        ]
         along, across, turn, gate = self.unet(torch.cat([*features, torch.ones_like(broad), hints], 1)).split(1, 1)
         turn = turn / 2 + hints[:, :1] * (1 + gate / 2)
         return unit * (field + carrier * torch.complex(along, across) / 10) * torch.complex(turn.cos(), turn.sin())
@@ -49,7 +55,9 @@ class FromFrames(nn.Module):
         super().__init__()
         bright, upsample = geometry["bright"], geometry["upsample"]
         self.networks = nn.ModuleList(
-            [DenseUNet(bright, width, upsample)] if architecture == "densenet" else [ResNet(len(bright), width, upsample) for _ in range(2)]
+            [DenseUNet(bright, width, upsample)]
+            if architecture == "densenet"
+            else [ResNet(len(bright), width, upsample) for _ in range(2)]
         )
 
     def forward(self, intensities: Tensor) -> Tensor:

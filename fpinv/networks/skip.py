@@ -20,7 +20,9 @@ class SkipNetwork(nn.Module):
         super().__init__()
         above = [inputs] + [width] * (scales - 1)
         self.skips = nn.ModuleList(_layer(channels, SKIP_CHANNELS, 1) for channels in above)
-        self.downs = nn.ModuleList(nn.Sequential(_layer(channels, width, 3, 2), _layer(width, width, 3)) for channels in above)
+        self.downs = nn.ModuleList(
+            nn.Sequential(_layer(channels, width, 3, 2), _layer(width, width, 3)) for channels in above
+        )
         narrow = max(1, width // 2)
         self.ups = nn.ModuleList(
             nn.Sequential(_layer(below + SKIP_CHANNELS, channels, 3), _layer(channels, out, 1))

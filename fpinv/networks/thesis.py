@@ -31,14 +31,18 @@ class NonLocal(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.project, self.output = _activated(channels, 3 * (channels // 2), 1), _convolution(channels // 2, channels, 1)
+        self.project, self.output = (
+            _activated(channels, 3 * (channels // 2), 1),
+            _convolution(channels // 2, channels, 1),
+        )
         nn.init.zeros_(self.output.weight)
 
     def forward(self, features: Tensor) -> Tensor:
         """(batch, channels, rows, columns) to the same."""
-        query, *pair = self.project(features).chunk(3, 1)
-        parts = (query, *(avg_pool2d(part, 2, ceil_mode=True) for part in pair))
-        attended = scaled_dot_product_attention(*(part.flatten(2).mT[:, None].contiguous() for part in parts))
+        query, key, value = self.project(features).chunk(3, 1)
+        key, value = (avg_pool2d(part, 2, ceil_mode=True) for part in (key, value))
+        queries, keys, values = (part.flatten(2).mT[:, None].contiguous() for part in (query, key, value))
+        attended = scaled_dot_product_attention(queries, keys, values)
         return features + self.output(attended[:, 0].mT.reshape(query.shape))
 
 
@@ -47,7 +51,9 @@ class ResNet(nn.Sequential):
 
     def __init__(self, frames: int, width: int, upsample: int) -> None:
         wide = 4 * width
-        blocks: list[nn.Module] = [_Residual(_activated(wide, wide), _activated(wide, wide)) for _ in range(RESIDUAL_BLOCKS)]
+        blocks: list[nn.Module] = [
+            _Residual(_activated(wide, wide), _activated(wide, wide)) for _ in range(RESIDUAL_BLOCKS)
+        ]
         blocks.insert(RESIDUAL_BLOCKS // 2, NonLocal(wide))
         super().__init__(_convolution(frames, wide), *blocks, _enlarging(wide, width, 1, upsample))
 
@@ -72,17 +78,27 @@ class DenseUNet(nn.Module):
 
     def __init__(self, bright: list[bool], width: int, upsample: int) -> None:
         super().__init__()
-        self.groups = [group for kind in (True, False) if (group := [index for index, lit in enumerate(bright) if lit == kind])]
+        self.groups = [
+            group for kind in (True, False) if (group := [index for index, lit in enumerate(bright) if lit == kind])
+        ]
         self.branches = nn.ModuleList(
-            nn.Sequential(_convolution(len(group), 2 * width), _Dense(2 * width, width, DENSE_LAYERS[0], 2 * width)) for group in self.groups
+            nn.Sequential(_convolution(len(group), 2 * width), _Dense(2 * width, width, DENSE_LAYERS[0], 2 * width))
+            for group in self.groups
         )
         channels = [2 * width * len(self.groups), *[4 * width] * (len(DENSE_LAYERS) - 1)]
-        self.downs = nn.ModuleList(_Dense(above, width, layers, 4 * width) for above, layers in zip(channels, DENSE_LAYERS[1:], strict=False))
-        self.ups = nn.ModuleList(_Dense(4 * width + above, width, layers, 4 * width) for above, layers in zip(channels, DENSE_LAYERS[:-1], strict=False))
+        self.downs = nn.ModuleList(
+            _Dense(above, width, layers, 4 * width) for above, layers in zip(channels, DENSE_LAYERS[1:], strict=False)
+        )
+        self.ups = nn.ModuleList(
+            _Dense(4 * width + above, width, layers, 4 * width)
+            for above, layers in zip(channels, DENSE_LAYERS[:-1], strict=False)
+        )
         self.head = _enlarging(4 * width, width, 2, upsample)
 
     def forward(self, frames: Tensor) -> Tensor:
-        scales = [torch.cat([branch(frames[:, group]) for branch, group in zip(self.branches, self.groups, strict=True)], 1)]
+        scales = [
+            torch.cat([branch(frames[:, group]) for branch, group in zip(self.branches, self.groups, strict=True)], 1)
+        ]
         for down in self.downs:
             scales.append(down(avg_pool2d(scales[-1], 2, ceil_mode=True)))
         features = scales.pop()

@@ -2,7 +2,8 @@
 
 A window lies at the whole bin nearest to its LED, and its pupil is moved by the rest, which is exact for any
 position. A real specimen is not periodic, so the grids are wider than the frames and the pupil's rim is
-soft, so that the frames vary smoothly with the LEDs' positions. Frames that were simulated with FFTs are periodic and have a sharp rim.
+soft, so that the frames vary smoothly with the LEDs' positions. Frames that were simulated with FFTs are periodic
+and have a sharp rim.
 """
 
 import math
@@ -57,10 +58,13 @@ class Microscope:
         (wavelength,) = lens.wavelengths_um
         sines = torch.from_numpy(leds.directions()).float()
         gains = torch.tensor(leds.brightness or [1.0] * len(sines)).sqrt()
-        phase, fading = (pad(torch.tensor(modes), (0, len(MODES) - len(modes))) for modes in (lens.aberration_rad, lens.fading))
+        phase, fading = (
+            pad(torch.tensor(modes), (0, len(MODES) - len(modes))) for modes in (lens.aberration_rad, lens.fading)
+        )
         phase = phase + lens.defocus_um * defocus_modes(lens.na, wavelength)
-        tensors = (tensor[None].to(device) for tensor in (sines, gains, torch.tensor(lens.na), phase, fading))
-        return cls(*tensors, tuple(map(tuple, leds.lit())), wavelength, lens.sample_pixel_um, lens.na)  # type: ignore[call-arg]
+        na, lit = torch.tensor(lens.na), tuple(map(tuple, leds.lit()))
+        alone = cls(sines, gains, na, phase, fading, lit, wavelength, lens.sample_pixel_um, lens.na)
+        return alone.mapped(lambda tensor: tensor[None].to(device))
 
     def mapped(self, function: Callable[..., Tensor], *others: "Microscope") -> "Microscope":
         """With `function` applied to every tensor, followed by the same tensor of each of `others`."""

@@ -53,7 +53,7 @@ class Measurements:
         if samples > SPARSE_BELOW * amplitudes.shape[3]:
             return cls(amplitudes, weights, None)
         pixels = (~anywhere).argsort(dim=3, stable=True)[..., :samples].contiguous()
-        return cls(*(dense.take_along_dim(pixels, 3) for dense in (amplitudes, weights)), pixels)
+        return cls(amplitudes.take_along_dim(pixels, 3), weights.take_along_dim(pixels, 3), pixels)
 
     def select(self, frames: Tensor) -> "Measurements":
         """Some frames (count,) only."""

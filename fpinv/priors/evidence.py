@@ -41,7 +41,12 @@ def evidence(problem: Problem, converged: bool) -> tuple[Tensor, Tensor]:
         variances = variances.take_along_dim(brightness.topk(min(9, optics.frames)).indices, 1)
     noise = variances.nanmedian(1).values.sqrt() / unit.flatten()
     aperture = power(optics.pupils).sum((2, 3)).mean(1) / bins
-    numbers = [(noise + 1e-4).log() / 2 + 2.5, 4 * band.sqrt() - 2, (coverage.mean((1, 2, 3)) / band).log() - 1.5, aperture.log() + 3.5]
+    numbers = [
+        (noise + 1e-4).log() / 2 + 2.5,
+        4 * band.sqrt() - 2,
+        (coverage.mean((1, 2, 3)) / band).log() - 1.5,
+        aperture.log() + 3.5,
+    ]
     constants = torch.stack([*torch.broadcast_tensors(*numbers), torch.full_like(noise, 1.0 if converged else -1.0)], 1)
     maps = [2.5 * (drift / 2.5).tanh(), (40 * change.real / unit**2).asinh(), (40 * change.imag / unit**2).asinh()]
     return field, torch.cat([*maps, constants[..., None, None].expand(-1, -1, *optics.shape)], 1)

@@ -10,7 +10,7 @@ FIELD_GAIN = 0.6  # a microscope's unit is its bright field's mean, not its peak
 
 
 class Planes:
-    """A linear map that scales all lengths by `gain`, up to an offset. A real object with `grey` unset is left as it is.
+    """A linear map that scales all lengths by `gain`, up to an offset. Without `grey`, a real object is unchanged.
 
     A complex field loses the slow part of its guess's phase. What is left has a real part that follows the
     amplitude and an imaginary part that follows the phase's detail, with no wraps. Colours become a

@@ -41,9 +41,13 @@ def check_geometry(generator: Generator, setup: Setup, upsample: int) -> None:
     own = geometry_of(setup, upsample)
     for key in own if generator.config["geometry"] else ():
         trained = generator.config["geometry"][key]
-        if key != "bright" and (np.shape(trained) != np.shape(own[key]) or not np.allclose(trained, own[key], 0.01, 1e-4)):
+        if key != "bright" and (
+            np.shape(trained) != np.shape(own[key]) or not np.allclose(trained, own[key], 0.01, 1e-4)
+        ):
             difference = "other LED positions" if key == "sines" else f"{key} = {trained}, not {own[key]}"
-            raise InputError(f"these weights were trained for {difference}; train on this setup, or leave out --weights")
+            raise InputError(
+                f"these weights were trained for {difference}; train on this setup, or leave out --weights"
+            )
 
 
 def generate(generator: Generator, problem: Problem, converged: bool) -> Tensor:
@@ -60,7 +64,9 @@ def generate(generator: Generator, problem: Problem, converged: bool) -> Tensor:
     amplitude, phase = ((body(data.amplitudes[:, 0].unflatten(2, optics.frame).square()) + 1) / 2).split(1, 1)
     field = surrounded(torch.polar(amplitude, 2 * torch.pi * phase), optics.shape)
     # The network saw normalised frames, so it cannot know the unit.
-    return field * per_item(data.amplitudes.square().sum((1, 2, 3)) / optics.intensities(field).sum((1, 2, 3, 4))).sqrt()
+    return (
+        field * per_item(data.amplitudes.square().sum((1, 2, 3)) / optics.intensities(field).sum((1, 2, 3, 4))).sqrt()
+    )
 
 
 class Supervised(Pixels):

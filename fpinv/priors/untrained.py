@@ -31,7 +31,9 @@ class _Untrained(Prior):
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self.planes, self.total_variation = Planes(problem.guess, grey=False), Variation(problem)
-        self.start = blur(self.planes.of(problem.guess), self.start_blur).reshape(len(problem.guess), -1, *problem.shape[2:])
+        self.start = blur(self.planes.of(problem.guess), self.start_blur).reshape(
+            len(problem.guess), -1, *problem.shape[2:]
+        )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(problem.seed)
             network, self.inputs = self.build(self.start, problem.generator())
@@ -39,13 +41,17 @@ class _Untrained(Prior):
         for parameter in list(first.values())[-2:]:
             nn.init.zeros_(parameter)
         self.names = list(first)
-        self.sets = nn.ParameterList(value.detach().expand(len(self.start), *value.shape).clone() for value in first.values())
+        self.sets = nn.ParameterList(
+            value.detach().expand(len(self.start), *value.shape).clone() for value in first.values()
+        )
         template = copy.deepcopy(network).to("meta")
         self.run = lambda values, inputs: functional_call(template, dict(zip(self.names, values, strict=True)), inputs)
 
     def forward(self) -> Tensor:
         if len(self.start) == 1:
-            change = self.run([values[0] for values in self.sets], self.inputs.contiguous(memory_format=torch.channels_last))
+            change = self.run(
+                [values[0] for values in self.sets], self.inputs.contiguous(memory_format=torch.channels_last)
+            )
         else:
             change = torch.vmap(self.run)(list(self.sets), self.inputs[:, None])[:, 0]
         image = self.start + change

@@ -22,7 +22,12 @@ def panels(rows: int, columns: int, title: str, inches: float = PANEL_INCHES) ->
     """A grid with fixed spacing, which draws twice as fast as an automatic layout."""
     height = rows * inches + 0.6
     figure = Figure((columns * inches, height), DPI)
-    spacing = {"left": 0.62 / (columns * inches), "right": 1 - 0.65 / (columns * inches), "bottom": 0.55 / height, "top": 1 - 0.85 / height}
+    spacing = {
+        "left": 0.62 / (columns * inches),
+        "right": 1 - 0.65 / (columns * inches),
+        "bottom": 0.55 / height,
+        "top": 1 - 0.85 / height,
+    }
     axes = figure.subplots(rows, columns, squeeze=False, gridspec_kw=spacing | {"wspace": 0.34, "hspace": 0.2})
     figure.suptitle(title, y=1 - 0.12 / height, fontsize=13, parse_math=False)
     return figure, list(axes.flat)
@@ -33,7 +38,14 @@ def save(figure: Figure, path: Path) -> None:
         figure.savefig(scratch, pil_kwargs={"compress_level": 1})
 
 
-def show(axes: Axes, image: np.ndarray, title: str, limits: tuple[float, float] | None = None, colours: str = "gray", bar: bool = False) -> None:
+def show(
+    axes: Axes,
+    image: np.ndarray,
+    title: str,
+    limits: tuple[float, float] | None = None,
+    colours: str = "gray",
+    bar: bool = False,
+) -> None:
     """An image (rows, columns[, 3]); without `limits`, its extremes are clipped."""
     low, high = limits or np.nanpercentile(image[:: len(image) // 256 + 1, :: len(image) // 256 + 1], [0.1, 99.9])
     high = high if high > low else low + 1
@@ -56,7 +68,13 @@ def draw_leds(axes: Axes, sines: np.ndarray, na: float, title: str) -> None:
     """The frame of a plot of LEDs at `sines` (LEDs, 2), with the objective's aperture."""
     reach = 1.08 * max(np.abs(sines).max(), na)
     axes.add_patch(Circle((0, 0), na, fill=False, color="tab:green", zorder=3))
-    axes.set(xlim=(-reach, reach), ylim=(reach, -reach), aspect=1, xlabel="sine along x (columns)", ylabel="sine along y (rows)")
+    axes.set(
+        xlim=(-reach, reach),
+        ylim=(reach, -reach),
+        aspect=1,
+        xlabel="sine along x (columns)",
+        ylabel="sine along y (rows)",
+    )
     axes.set_title(title, y=1)
 
 
@@ -94,7 +112,10 @@ def draw_report(result: Result, path: Path) -> None:
 
 
 def _draw_spectrum(result: Result, axes: Axes) -> None:
-    rows, columns = (slice(max(0, (length - LARGEST_SIDE) // 2), (length + LARGEST_SIDE) // 2) for length in result.stored_field.shape[:2])
+    rows, columns = (
+        slice(max(0, (length - LARGEST_SIDE) // 2), (length + LARGEST_SIDE) // 2)
+        for length in result.stored_field.shape[:2]
+    )
     middle = np.atleast_3d(result.stored_field[rows, columns])
     middle = middle[..., middle.shape[2] // 2]
     taper = np.outer(*(np.hanning(length).astype(np.float32) for length in middle.shape))
@@ -112,14 +133,32 @@ def _draw_microscope(result: Result, field: np.ndarray, axes: list[Axes], factor
     pixel_um = lens.sample_pixel_um / result.upsample * factor
     length = float(MaxNLocator(5, steps=[1, 2, 5]).tick_values(0, 0.6 * field.shape[1] * pixel_um)[1])
     for image in axes[:2]:
-        image.add_artist(AnchoredSizeBar(image.transData, length / pixel_um, f"{length:g} µm", "lower right", 0.3, size_vertical=len(field) / 120))
+        image.add_artist(
+            AnchoredSizeBar(
+                image.transData, length / pixel_um, f"{length:g} µm", "lower right", 0.3, size_vertical=len(field) / 120
+            )
+        )
     pupil_phase = np.where(np.abs(result.pupil) > 0, np.angle(result.pupil), np.nan)
     reach = max(0.2, float(np.nanmax(np.abs(pupil_phase))))
-    show(axes[4], pupil_phase, "pupil phase (rad)", (-reach, reach), "twilight_shifted" if reach > 3 else "coolwarm", bar=True)
+    show(
+        axes[4],
+        pupil_phase,
+        "pupil phase (rad)",
+        (-reach, reach),
+        "twilight_shifted" if reach > 3 else "coolwarm",
+        bar=True,
+    )
     axes[5].plot(*leds.directions().T, "+", color="grey", markersize=4, label="stated")
     axes[5].plot(*result.leds.T, ".", color="tab:red", markersize=4, label="found")
-    draw_leds(axes[5], np.concatenate([leds.directions(), result.leds]), result.corrected_setup.microscope[0].na, "LEDs: + stated, red found")
+    draw_leds(
+        axes[5],
+        np.concatenate([leds.directions(), result.leds]),
+        result.corrected_setup.microscope[0].na,
+        "LEDs: + stated, red found",
+    )
     doubted = np.flatnonzero(result.microscopes[len(result.microscopes) // 2].trust < 0.02)
-    axes[-1].plot(doubted, np.log10(result.frame_residuals[doubted] + 1e-30), "x", color="tab:red", label="all but ignored")
+    axes[-1].plot(
+        doubted, np.log10(result.frame_residuals[doubted] + 1e-30), "x", color="tab:red", label="all but ignored"
+    )
     if np.isfinite(result.frame_residuals[doubted]).any():
         axes[-1].legend(loc="upper right")

@@ -22,13 +22,23 @@ def draw_inspection(frames: np.ndarray, centres: np.ndarray, name: str, verdict:
     show(axes[0], _mosaic(frames, levels, centres), "the frames, each at its LED and scaled alone", (0, 1))
     reach = 1.08 * max(np.abs(centres).max(), 1)
     brightness = np.log10((levels / levels.max()).clip(1e-6))[counts > 0]
-    dots = axes[1].scatter(*centres[counts > 0].T, c=brightness, s=min(160, 14000 / len(centres)), cmap="inferno", edgecolors="grey", linewidths=0.3)
+    dots = axes[1].scatter(
+        centres[counts > 0, 0],
+        centres[counts > 0, 1],
+        c=brightness,
+        s=min(160, 14000 / len(centres)),
+        cmap="inferno",
+        edgecolors="grey",
+        linewidths=0.3,
+    )
     figure.colorbar(dots, cax=axes[1].inset_axes((1.02, 0, 0.03, 1)))
     axes[1].add_patch(Circle((0, 0), 1, fill=False, color="tab:green", linewidth=2))
     axes[1].set(xlim=(-reach, reach), ylim=(reach, -reach), aspect=1, xlabel="x, in pupil radii", ylabel="y")
     axes[1].set_title("brightness seen (log10); expected bright in the ring", y=1)
     steps = np.linspace(-reach - 1, reach + 1, COVERAGE)
-    covering = KDTree(centres[counts > 0]).query_ball_point(np.stack(np.meshgrid(steps, steps), 2), 1, return_length=True)
+    covering = KDTree(centres[counts > 0]).query_ball_point(
+        np.stack(np.meshgrid(steps, steps), 2), 1, return_length=True
+    )
     show(axes[2], covering, "pupils over each frequency", (0, covering.max()), "viridis", bar=True)
     text = "\n\n".join(textwrap.fill(line, 66) for line in verdict.splitlines())
     axes[3].text(-0.08, 1, text, va="top", fontsize=10.5, parse_math=False)

@@ -22,7 +22,9 @@ def scores(field: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     if field.ndim == 2 and truth.ndim == 3:
         truth = truth @ LUMA
     if field.shape != truth.shape:
-        raise InputError(f"the truth has shape {truth.shape}, but the result has {field.shape}; check it, or set --upsample")
+        raise InputError(
+            f"the truth has shape {truth.shape}, but the result has {field.shape}; check it, or set --upsample"
+        )
     amplitude, true_amplitude = (np.abs(each).clip(0, 1).astype(float) for each in (field, truth))
     error = np.mean((amplitude - true_amplitude) ** 2)
     found = {"psnr": float(-10 * np.log10(max(error, 10 ** (-MAX_PSNR / 10)))), "ssim": ssim(amplitude, true_amplitude)}
@@ -48,5 +50,7 @@ def ring_correlation(first: np.ndarray, second: np.ndarray, rings: int = 48) -> 
         return np.bincount(ring, values, rings)[:rings]
 
     crossed = a * b.conj()
-    correlation = np.hypot(summed(crossed.real), summed(crossed.imag)) / np.sqrt(summed(abs(a) ** 2) * summed(abs(b) ** 2) + 1e-300)
+    correlation = np.hypot(summed(crossed.real), summed(crossed.imag)) / np.sqrt(
+        summed(abs(a) ** 2) * summed(abs(b) ** 2) + 1e-300
+    )
     return (np.arange(rings) + 0.5) / (2 * rings), correlation

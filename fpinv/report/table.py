@@ -48,13 +48,19 @@ class Table:
 
     def mean(self, method: str, condition: tuple[float, float], measure: str = "psnr") -> float:
         """Over the images; `condition` is (ratio, noise), and `measure` is psnr, ssim, seconds or steps."""
-        return float(np.mean([getattr(each, measure) for each in self.scores if (each.method, each.condition) == (method, condition)]))
+        return float(
+            np.mean(
+                [getattr(each, measure) for each in self.scores if (each.method, each.condition) == (method, condition)]
+            )
+        )
 
     def markdown(self, measure: str = "psnr", digits: int = 2) -> str:
         rows = [[measure, *map(str, self.conditions)], ["---"] * (1 + len(self.conditions))]
         for method in self.methods:
             label = re.sub(r"([\\`*_|<>\[\]&])", r"\\\1", " ".join(method.split()))
-            rows.append([label, *(f"{self.mean(method, condition, measure):.{digits}f}" for condition in self.conditions)])
+            rows.append(
+                [label, *(f"{self.mean(method, condition, measure):.{digits}f}" for condition in self.conditions)]
+            )
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
@@ -67,11 +73,21 @@ class Table:
                 writer = csv.writer(file)
                 writer.writerow(["method", "image", "ratio", "noise", "psnr", "ssim", "seconds", "steps"])
                 writer.writerows(
-                    [_text(each.method), _text(each.image), *each.condition, f"{each.psnr:.3f}", f"{each.ssim:.5f}", each.seconds, each.steps]
+                    [
+                        _text(each.method),
+                        _text(each.image),
+                        *each.condition,
+                        f"{each.psnr:.3f}",
+                        f"{each.ssim:.5f}",
+                        each.seconds,
+                        each.steps,
+                    ]
                     for each in self.scores
                 )
             tables = [self.markdown(*columns) for columns in (("psnr", 2), ("ssim", 4), ("seconds", 2))]
-            (scratch / "table.md").write_text(f"Means over {len(self.truths)} images.\n\n" + "\n\n".join(tables) + "\n", "utf-8")
+            (scratch / "table.md").write_text(
+                f"Means over {len(self.truths)} images.\n\n" + "\n\n".join(tables) + "\n", "utf-8"
+            )
             self._draw_curves(scratch / "curves.png")
             self._draw_grid(scratch / "grid.png")
 
@@ -87,7 +103,10 @@ class Table:
         plots = [(measure, sweep) for measure in ("psnr", "ssim") for sweep in self._sweeps()]
         for plot, (measure, sweep) in zip(axes, plots, strict=True):
             along = [100 * (each.noise or each.ratio) for each in sweep]
-            lines = [plot.plot(along, [self.mean(method, each, measure) for each in sweep], "o-")[0] for method in self.methods]
+            lines = [
+                plot.plot(along, [self.mean(method, each, measure) for each in sweep], "o-")[0]
+                for method in self.methods
+            ]
             label = f"noise (%), with {100 * sweep[0].ratio:g}% of the pixels" if sweep[0].noise else "pixels kept (%)"
             plot.set(xlabel=label, ylabel="PSNR (dB)" if measure == "psnr" else "SSIM")
             plot.grid(alpha=0.3)

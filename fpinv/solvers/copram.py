@@ -27,7 +27,9 @@ class CoPRAM(Step):
 
     def __init__(self, problem: Problem, steps: int | None = None) -> None:
         self.misfit = problem.misfit
-        super().__init__(root_mean_square(self.misfit.data, problem), self.outer * self.inner if steps is None else steps)
+        super().__init__(
+            root_mean_square(self.misfit.data, problem), self.outer * self.inner if steps is None else steps
+        )
         if self.basis not in ("pixel", "dct"):
             raise InputError(f"unknown basis {self.basis!r}; choose pixel or dct")
         self.transforms = [

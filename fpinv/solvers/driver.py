@@ -137,4 +137,6 @@ def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
         StopReason.DIVERGED if failed else unfinished if running else StopReason.CONVERGED
         for failed, running in zip(diverged.tolist(), active.tolist(), strict=True)
     ]
-    return Outcome(answer, [losses[:count] for losses, count in zip(history.T.cpu(), taken.tolist(), strict=True)], reasons)
+    return Outcome(
+        answer, [losses[:count] for losses, count in zip(history.T.cpu(), taken.tolist(), strict=True)], reasons
+    )

@@ -27,7 +27,9 @@ class PlugAndPlay(Step):
 
     def __init__(self, problem: Problem, denoiser: Denoiser, steps: int | None = None) -> None:
         affordable = min(ROUNDS[1], max(ROUNDS[0], ROUND_PIXELS // problem.guess[0, 0].numel()))
-        super().__init__(problem.guess, (ROUNDS[0] if problem.dtype.is_complex else affordable) if steps is None else steps)
+        super().__init__(
+            problem.guess, (ROUNDS[0] if problem.dtype.is_complex else affordable) if steps is None else steps
+        )
         self.misfit, self.denoiser, self.capturable = problem.misfit, denoiser, denoiser.batched
         self.planes = Planes(problem.guess, grey=False)
         self.curvature = torch.fft.fftshift(problem.misfit.curvature(), (-2, -1))
@@ -57,7 +59,9 @@ class PlugAndPlay(Step):
         image = self.fit(anchor, per_item(self.variance / sigma**2))
         self.estimate.lerp_(image, per_item(self.now(self.shares)).to(image.dtype))
         noise = self.noise[self.window + self.now(self.shifts)].view(self.noise_shape).repeat(len(image), 1, 1, 1)
-        sigma, added = (self.planes.gain * each.repeat_interleave(self.planes.count) for each in (sigma, sigma * self.agitation))
+        sigma, added = (
+            self.planes.gain * each.repeat_interleave(self.planes.count) for each in (sigma, sigma * self.agitation)
+        )
         self.denoised.copy_(self.planes.object(self.denoise(self.planes.of(image) + per_item(added) * noise, sigma)))
 
     def fit(self, anchor: Tensor, tie: Tensor) -> Tensor:

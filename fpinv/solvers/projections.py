@@ -104,6 +104,8 @@ class IERA(Step):
     def __call__(self) -> None:
         optics, data = self.misfit.optics, self.misfit.data
         fields = optics.forward(self.image, data.pixels).sgn() * (data.weights * data.amplitudes)
-        self.image.copy_(to_image(to_spectrum(optics.adjoint(fields, data.pixels)) / (self.coverage + self.damping)).real)
+        self.image.copy_(
+            to_image(to_spectrum(optics.adjoint(fields, data.pixels)) / (self.coverage + self.damping)).real
+        )
         self.estimate.copy_(self.image.abs() / per_item(self.image.abs().flatten(1).amax(1)))
         self.loss.copy_(self.misfit(self.estimate))

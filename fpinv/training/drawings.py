@@ -30,7 +30,9 @@ def _drawing(random: np.random.Generator, side: int, channels: int) -> np.ndarra
     for _ in range(2 + int(random.uniform(6, 40) * (side / 256) ** 1.5)):
         ink = 255 if two_tone else int(random.integers(256))
         scale = OVERSAMPLING * np.exp(random.uniform(np.log(0.7), np.log(10)))
-        marks[random.choice(3, p=mix)](pen, random, *random.uniform(-0.1, 0.95, 2) * span, scale, ink)
+        mark = marks[random.choice(3, p=mix)]
+        x, y = random.uniform(-0.1, 0.95, 2) * span
+        mark(pen, random, x, y, scale, ink)
     if random.random() < 0.25:
         canvas = canvas.rotate(random.uniform(-45, 45), Image.Resampling.BILINEAR)
     filters = [Image.Resampling.NEAREST, Image.Resampling.BOX, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS]

@@ -101,5 +101,7 @@ def _recolour(images: Tensor, smooth: Tensor) -> Tensor:
     chroma = images - luma
     invented = 0.1 * torch.sin(uniform(images, 2, 9, 3) * smooth + uniform(images, 0, 6.3, 3)) + chroma.roll(1, 0) / 2
     is_grey = chroma.abs().amax((1, 2, 3), keepdim=True) < 0.004
-    chroma = torch.where(is_grey, invented * uniform(images, -0.3, 1.3).clamp_min(0), chroma * uniform(images, 0.6, 1.2))
+    chroma = torch.where(
+        is_grey, invented * uniform(images, -0.3, 1.3).clamp_min(0), chroma * uniform(images, 0.6, 1.2)
+    )
     return sometimes(0.5, (luma + chroma) * uniform(images, 0.93, 1.07, 3), luma + chroma)

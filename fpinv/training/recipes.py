@@ -74,7 +74,7 @@ class DenoiserRecipe(Recipe):
         self.network, self.size = GaussianDenoiser(channels, width), size
 
     def forward(self, images: Tensor) -> Tensor:
-        sigma = uniform(images, *map(math.log, self.levels)).exp()
+        sigma = uniform(images, math.log(self.levels[0]), math.log(self.levels[1])).exp()
         denoised = self.network(images + sigma * torch.randn_like(images), sigma)
         return ((denoised - images) / sigma).square().mean()
 

@@ -28,13 +28,17 @@ from fpinv.training.recipes import SAMPLES, frozen
 def _errors(field: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     """Of fields (batch, 1, rows, columns): the amplitude's error, and the phase's in turns, less a global phase."""
     crossed = field * truth.conj()
-    return field.abs() - truth.abs(), (crossed * crossed.sum((2, 3), keepdim=True).sgn().conj().detach() + 1e-3).angle() / (2 * math.pi)
+    return field.abs() - truth.abs(), (
+        crossed * crossed.sum((2, 3), keepdim=True).sgn().conj().detach() + 1e-3
+    ).angle() / (2 * math.pi)
 
 
 def _pictures(*fields: Tensor) -> Tensor:
     """Rows of amplitudes, then rows of phases, of fields (batch, 1, rows, columns)."""
     turned = [field[:SAMPLES] * field[:SAMPLES].mean((2, 3), keepdim=True).conj() for field in fields]
-    return torch.cat([field[:SAMPLES].abs() for field in fields] + [field.angle() / (2 * math.pi) + 0.5 for field in turned])
+    return torch.cat(
+        [field[:SAMPLES].abs() for field in fields] + [field.angle() / (2 * math.pi) + 0.5 for field in turned]
+    )
 
 
 def random_setup() -> Setup:
@@ -49,7 +53,9 @@ def random_setup() -> Setup:
 def random_fields(images: Tensor) -> Tensor:
     """Objects (batch, 1, size, size) from as many images: strong pairs, weak phases and weak amplitudes."""
     first, second = images, sometimes(0.15, images, images.roll(1, 0))
-    floor = sometimes(0.6, uniform(images) * sometimes(0.3, 1 / uniform(images, 0.1, 1), uniform(images, 0, 0.6)), 0 * uniform(images))
+    floor = sometimes(
+        0.6, uniform(images) * sometimes(0.3, 1 / uniform(images, 0.1, 1), uniform(images, 0, 0.6)), 0 * uniform(images)
+    )
     depth = sometimes(0.55, uniform(images, -3, 3) * uniform(images).sqrt(), 2 * math.pi + 0 * uniform(images))
     return torch.polar(torch.lerp(first, torch.ones_like(first), floor.clamp_max(1)), depth * second)
 
@@ -92,13 +98,20 @@ class RefinerRecipe(Recipe):
         intensities = (torch.poisson(photons * intensities + stray) / photons).where(noisy, intensities)
         present = torch.rand_like(intensities[..., :1, 0]) > 0.15 * sometimes(0.25, uniform(images), 0 * stray)[..., 0]
         background = (noisy * stray / photons)[..., 0, 0].expand(-1, intensities.shape[1])
-        misfit = Misfit(stated.optics(grids), Measurements.of(intensities.sqrt()[:, None]), background).weighted(present[:, None])
+        misfit = Misfit(stated.optics(grids), Measurements.of(intensities.sqrt()[:, None]), background).weighted(
+            present[:, None]
+        )
         inner = stated.radii()[0].argmin()
-        problem = Problem(misfit, resample(intensities[:, inner, None].sqrt().cfloat(), shape), background[:, 0])
+        problem = Problem(
+            misfit, resample(intensities[:, inner, None].sqrt().to(torch.complex64), shape), background[:, 0]
+        )
         # A solve from the truth's own band ends where a long one from nothing would.
         fitted = replace(problem, guess=to_image(to_spectrum(truth) * (misfit.optics.coverage() > 0.25)))
         fitted = replace(problem, guess=drive(descend(fitted, Pixels(fitted), 10), Monitor()).estimate)
-        rough, converged = (torch.cat([field.real, field.imag, hints], 1) for field, hints in (evidence(problem, False), evidence(fitted, True)))
+        rough, converged = (
+            torch.cat([field.real, field.imag, hints], 1)
+            for field, hints in (evidence(problem, False), evidence(fitted, True))
+        )
         return torch.cat([truth.real, truth.imag, sometimes(0.5, rough, converged)], 1).nan_to_num(0, 0, 0)
 
     def refresh(self, tiles: Tensor, step: int) -> None:
@@ -129,12 +142,25 @@ class RefinerRecipe(Recipe):
         phase = phase * (truth.abs() / 0.1).clamp_max(1)
         errors = [amplitude.abs(), amplitude.square(), phase.abs(), phase.diff(dim=2).abs(), phase.diff(dim=3).abs()]
         sizes = [error.mean((1, 2, 3)) ** exponent for error, exponent in zip(errors, (1, 0.5, 1, 1, 1), strict=True)]
-        return torch.stack([share * (size + 0.003).log() for share, size in zip((0.5, 0.5, 1, 0.25, 0.25), sizes, strict=True)]).sum(0).mean()
+        return (
+            torch.stack(
+                [share * (size + 0.003).log() for share, size in zip((0.5, 0.5, 1, 0.25, 0.25), sizes, strict=True)]
+            )
+            .sum(0)
+            .mean()
+        )
 
     def validate(self, images: Tensor) -> tuple[dict[str, float], Tensor]:
         truth, given, field = self.apply_to(self.examples(images))
-        (amplitude, phase), (given_amplitude, given_phase) = ([2 * error.abs().mean().item() for error in _errors(each, truth)] for each in (field, given))
-        scores = {"amplitude_l1": amplitude, "phase_l1": phase, "given_amplitude_l1": given_amplitude, "given_phase_l1": given_phase}
+        (amplitude, phase), (given_amplitude, given_phase) = (
+            [2 * error.abs().mean().item() for error in _errors(each, truth)] for each in (field, given)
+        )
+        scores = {
+            "amplitude_l1": amplitude,
+            "phase_l1": phase,
+            "given_amplitude_l1": given_amplitude,
+            "given_phase_l1": given_phase,
+        }
         return scores, _pictures(truth, given, field)
 
 
@@ -148,7 +174,10 @@ class ThesisRecipe(Recipe):
     def __init__(self, architecture: str, size: int, setup: Setup, width: int = 16) -> None:
         super().__init__()
         upsample = Design.of(setup).upsample
-        self.network, self.judges = Generator(architecture, width, geometry_of(setup, upsample)), torch.nn.ModuleList(discriminator(width) for _ in range(2))
+        self.network, self.judges = (
+            Generator(architecture, width, geometry_of(setup, upsample)),
+            torch.nn.ModuleList(discriminator(width) for _ in range(2)),
+        )
         frame = (max(8, size // upsample),) * 2
         self.size, self.setup = frame[0] * upsample, setup
         self.grids = Grids(frame, frame, (self.size, self.size))
@@ -162,7 +191,9 @@ class ThesisRecipe(Recipe):
         return 2 * planes - 1, self.network.body(frames), frames
 
     def judge(self, planes: Tensor) -> Tensor:
-        return torch.cat([judge(plane) for judge, plane in zip(self.judges, planes.split(1, 1), strict=True)], 1).float()
+        return torch.cat(
+            [judge(plane) for judge, plane in zip(self.judges, planes.split(1, 1), strict=True)], 1
+        ).float()
 
     def forward(self, images: Tensor) -> Tensor:
         targets, outputs, _ = self.generate(images)
@@ -177,7 +208,11 @@ class ThesisRecipe(Recipe):
         inner = Microscope.of(self.setup, images.device).radii()[0].argmin()
         centre = resample(frames[:, inner, None].sqrt(), self.grids.shape).real
         amplitude, phase = (outputs - targets).abs().mean((0, 2, 3)).tolist()
-        scores = {"amplitude_l1": amplitude, "phase_l1": phase, "centre_frame_l1": l1_loss(2 * centre - 1, targets[:, :1]).item()}
+        scores = {
+            "amplitude_l1": amplitude,
+            "phase_l1": phase,
+            "centre_frame_l1": l1_loss(2 * centre - 1, targets[:, :1]).item(),
+        }
         scores["constant_phase_l1"] = (targets[:, 1] - targets[:, 1].median()).abs().mean().item()
         return scores, (torch.cat([targets[:2], outputs[:2]]).flatten(0, 1)[:, None] + 1) / 2
 

@@ -25,6 +25,7 @@ from fpinv.solvers.driver import Callback, Monitor, StopReason
 
 # Frame pixels in one batch. On a CPU, larger batches only leave the cache.
 BATCH_PIXELS = {"cpu": 2**23, "cuda": 2**29}
+POOR_FIT = 0.4
 
 Item = TypeVar("Item")
 
@@ -141,8 +142,10 @@ def _finished(result: Result, capture: Capture, solver: Solver, device: torch.de
     }
     if capture.truth is not None:
         summary |= scores(result.field, capture.truth)
-    if capture.notes:
-        summary["notes"] = list(capture.notes)
+    poor = solver.key == "prior" and capture.setup.leds and summary["residual"] > POOR_FIT
+    advice = ["the result fits the frames poorly, so do not trust it; check the setup with `fpinv inspect`"]
+    if notes := [*capture.notes, *(advice if poor else [])]:
+        summary["notes"] = notes
     return replace(
         result, setup=capture.setup, options=solver.options.described(), summary=summary, truth=capture.truth
     )

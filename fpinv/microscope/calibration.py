@@ -22,6 +22,7 @@ MARGIN_PX = 16  # enough for the geometry, though not for the slowest phase
 TRIAL_RADII, TRIAL_STEPS = 1.4, 10
 DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0.7, 1.5, 2.4)  # radians of the Zernike mode
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
+FREER = 1.2  # with its margin, the general model fits noise better
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
 STEPS = (25, 8)  # on the inner frames, and on all
@@ -53,7 +54,8 @@ def _short_solve(
     frames = scene.frames(TRIAL_RADII)
     scene = scene.under(microscope, MARGIN_PX)
     image = descend_on(scene, frames, start(scene, frames, monitor) if image is None else image, steps, monitor)
-    return float(scene.variances(frames, image).sqrt().nanmean().nan_to_num(torch.inf)), image
+    residuals, trust = scene.variances(frames, image)[:, frames].sqrt(), scene.trust()[:, frames]
+    return float(((residuals * trust).sum() / trust.sum()).nan_to_num(torch.inf)), image
 
 
 def _trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = TRIAL_STEPS) -> float:
@@ -85,11 +87,10 @@ def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust:
     found = _fit(patch, monitor) if adjust else Calibration(stated, patch.background)
     if not whole or residual == math.inf:
         return found
-    whole = replace(whole, background=found.background)
-    candidates = [
-        (residual / 1.03, as_stated),
-        (DECISIVE * _trial(whole, found.microscope, monitor, 2 * TRIAL_STEPS), found),
-    ]
+    whole, patch = (replace(scene, background=found.background) for scene in (whole, patch))
+    # Edges may join by chance. The periodic model must fit the whole nearly as well as the general one fits a patch.
+    general = FREER * _trial(patch, found.microscope, monitor, 2 * TRIAL_STEPS)
+    candidates = [(residual / 1.03, as_stated), (general, found)]
     if adjust and found.orientation == "as given":
         pupil = replace(sharp, phase=found.microscope.phase, gains=found.microscope.gains)
         pupil, residual = sharp_rim(replace(whole, microscope=pupil), monitor)
@@ -97,7 +98,7 @@ def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust:
     best = min(candidates, key=lambda pair: pair[0])[1]
     if best.changed and best.microscope.rim != Rim.SOFT:  # the soft rim will have biased the pupil a little
         scene, _ = _fit_inner(
-            replace(whole, background=patch.background).under(best.microscope), stated, ("phase", "gains"), monitor
+            replace(whole, background=as_stated.background).under(best.microscope), stated, ("phase", "gains"), monitor
         )
         return replace(best, microscope=scene.microscope, background=scene.background)
     return best

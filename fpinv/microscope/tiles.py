@@ -33,7 +33,7 @@ from fpinv.physics.optics import surrounded
 from fpinv.result import Result
 from fpinv.solvers.driver import Monitor, StopReason
 
-WHOLE_UP_TO_PX = 512
+WHOLE_UP_TO_PX = 500
 TILE_PX, OVERLAP_PX = 256, 32
 MARGIN_PX = 32
 BYTES_PER_PIXEL = 80  # of GPU memory, for each of a tile's measured pixels

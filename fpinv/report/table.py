@@ -110,7 +110,10 @@ class Table:
             label = f"noise (%), with {100 * sweep[0].ratio:g}% of the pixels" if sweep[0].noise else "pixels kept (%)"
             plot.set(xlabel=label, ylabel="PSNR (dB)" if measure == "psnr" else "SSIM")
             plot.grid(alpha=0.3)
-        for text in axes[-1].legend(lines, self.methods, fontsize=8).get_texts():
+        legend = figure.legend(
+            lines, self.methods, loc="upper center", bbox_to_anchor=(0.5, 0.965), ncols=5, fontsize=8, frameon=False
+        )
+        for text in legend.get_texts():
             text.set_parse_math(False)
         save(figure, path)
 

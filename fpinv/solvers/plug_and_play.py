@@ -36,6 +36,7 @@ class PlugAndPlay(Step):
         self.variance = 0.82 * problem.strength * (problem.noise**2 + NOISE_FLOOR**2)
         calm = 1 / (1 + (problem.noise / CALM_BELOW) ** 2)
         self.momentum, self.agitation = per_item(0.35 + 0.2 * calm), 1 - 0.7 * calm
+        self.blend = per_item((1 - calm) / 2)  # under noise, the denoised image is as good a sample as the fitted one
         annealed = (self.steps * (0.2 + 0.45 * calm)).round().clamp_min(1)
         rounds = torch.arange(self.steps, device=problem.device)[:, None]
         last = 0.003 - 0.0013 * calm + (0.8 if problem.dtype.is_complex else 0.27) * problem.noise
@@ -57,7 +58,8 @@ class PlugAndPlay(Step):
         anchor = self.denoised + self.momentum * (self.denoised - self.previous)
         self.previous.copy_(self.denoised)
         image = self.fit(anchor, per_item(self.variance / sigma**2))
-        self.estimate.lerp_(image, per_item(self.now(self.shares)).to(image.dtype))
+        sample = image + self.blend * (self.denoised - image)
+        self.estimate.lerp_(sample, per_item(self.now(self.shares)).to(image.dtype))
         noise = self.noise[self.window + self.now(self.shifts)].view(self.noise_shape).repeat(len(image), 1, 1, 1)
         sigma, added = (
             self.planes.gain * each.repeat_interleave(self.planes.count) for each in (sigma, sigma * self.agitation)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fpinv.physics.misfit import TINY, Measurements
 from fpinv.physics.optics import power, to_image, to_spectrum
-from fpinv.problem import Problem, per_item
+from fpinv.problem import Problem
 from fpinv.solvers.driver import Step
 
 
@@ -89,7 +89,7 @@ def root_mean_square(data: Measurements, problem: Problem) -> Tensor:
 
 class IERA(Step):
     """All frames take the measured amplitudes at once, with unmeasured pixels as zeros, as published.
-    The answer is scaled to a peak of 1."""
+    Each colour of the answer is scaled to a peak of 1."""
 
     rounds = 10
     damping = 2.0
@@ -107,5 +107,5 @@ class IERA(Step):
         self.image.copy_(
             to_image(to_spectrum(optics.adjoint(fields, data.pixels)) / (self.coverage + self.damping)).real
         )
-        self.estimate.copy_(self.image.abs() / per_item(self.image.abs().flatten(1).amax(1)))
+        self.estimate.copy_(self.image.abs() / self.image.abs().amax((2, 3), keepdim=True))
         self.loss.copy_(self.misfit(self.estimate))

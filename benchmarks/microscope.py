@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 import fpinv
 from benchmarks import literal
 from fpinv.io.captures import save_capture
@@ -41,6 +43,19 @@ def main(data, seeds):
     for seed in range(seeds):
         name = list(objects)[seed % len(objects)]
         whole_process(*literal.flawed(*objects[name], seed), f"flawed128, seed {seed}{name}")
+    frames, truth = literal.flawed(a, b, 0)
+    whole_process(frames[..., ::-1], truth[..., ::-1], "flawed128, flipped")
+    whole_process(frames.swapaxes(1, 2), truth.T, "flawed128, transposed")
+    whole_process(np.where(np.arange(225)[:, None, None] == 113, frames[0], frames), truth, "flawed128, one LED dead")
+    setup = fpinv.Setup.of(literal.THESIS)
+    sparse = setup.changed(frames={"skip": [led for led in range(225) if led % 15 % 2 == 0 or led // 15 % 2 == 0]})
+    dim = literal.flawed(a, b, 0, photons=100)[0]
+    for name, capture in {"49 of its LEDs": fpinv.load(frames, sparse), "100 photons": fpinv.load(dim, setup)}.items():
+        ours, epry = (
+            literal.amplitude_psnr(fpinv.solve(capture, upsample=4, **options).field, truth)
+            for options in ({}, {"method": "epry"})
+        )
+        print(f"flawed128, {name}: amplitude PSNR {ours:.1f} dB, epry {epry:.1f} dB", flush=True)
 
 
 if __name__ == "__main__":

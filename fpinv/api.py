@@ -25,7 +25,6 @@ from fpinv.solvers.driver import Callback, Monitor, StopReason
 
 # Frame pixels in one batch. On a CPU, larger batches only leave the cache.
 BATCH_PIXELS = {"cpu": 2**23, "cuda": 2**29}
-POOR_FIT = 0.4
 
 Item = TypeVar("Item")
 
@@ -64,11 +63,10 @@ def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) 
     for indices in _groups(range(len(captures)), lambda index: _kind(captures[index])):
         first = captures[indices[0]]
         solver = solvers[first.setup.cameras is None]
-        count = max(
-            1,
-            BATCH_PIXELS[device.type]
-            // (len(first.channels) * first.setup.frame_count * first.size[0] * first.size[1]),
-        )
+        pixels = len(first.channels) * first.setup.frame_count * first.size[0] * first.size[1]
+        # A microscope's slow phase magnifies rounding, and on a CPU a batch of them is no faster.
+        alone = device.type == "cpu" and solver.microscope and not solver.own
+        count = 1 if alone else max(1, BATCH_PIXELS[device.type] // pixels)
         for start in range(0, len(indices), count):
             batch, started = indices[start : start + count], time.perf_counter()
             with torch.no_grad():
@@ -142,10 +140,8 @@ def _finished(result: Result, capture: Capture, solver: Solver, device: torch.de
     }
     if capture.truth is not None:
         summary |= scores(result.field, capture.truth)
-    poor = solver.key == "prior" and capture.setup.leds and summary["residual"] > POOR_FIT
-    advice = ["the result fits the frames poorly, so do not trust it; check the setup with `fpinv inspect`"]
-    if notes := [*capture.notes, *(advice if poor else [])]:
-        summary["notes"] = notes
+    if capture.notes:
+        summary["notes"] = [*capture.notes, *summary.get("notes", [])]
     return replace(
         result, setup=capture.setup, options=solver.options.described(), summary=summary, truth=capture.truth
     )

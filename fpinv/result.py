@@ -23,6 +23,7 @@ class Calibrated:
     trust: np.ndarray  # (frames,): each frame's weight, from 0 to 1
     sines: np.ndarray  # (LEDs, 2): as solved with, before the phase was levelled
     surround: np.ndarray | None  # the field as solved, with its margin; None if it was tiled
+    aberration: np.ndarray | None  # (height, width): the factor on the stated pupil that `epry` found
 
 
 @dataclass(frozen=True)

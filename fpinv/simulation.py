@@ -138,5 +138,7 @@ def _predicted(found: Calibrated, field: Tensor, upsample: int) -> Tensor:
     else:
         frame, grid = ((shape[0] // upsample, shape[1] // upsample) for shape in (field.shape, found.surround.shape))
         microscope = replace(microscope, sines=torch.from_numpy(found.sines)[None])
-        signal = microscope.intensities(channels_first(found.surround), Grids(frame, grid, found.surround.shape))[0, 0]
+        optics = microscope.optics(Grids(frame, grid, found.surround.shape))
+        optics = optics.aberrated(None if found.aberration is None else channels_first(found.aberration))
+        signal = optics.intensities(channels_first(found.surround))[0, 0]
     return signal * exposures(found.setup)[:, None, None] + torch.from_numpy(found.background)[:, None, None]

@@ -103,6 +103,11 @@ def test_epry_recovers_a_mild_aberration_that_gs_cannot(pictures):
     capture = fpinv.load(replace(SMALL, astigmatism=0.8).frames(field), microscope_setup())
     gs, epry = (error(fpinv.solve(capture, method=method, steps=120), field) for method in ("gs", "epry"))
     assert epry < gs / 1.5
+    result = fpinv.solve(capture, method="epry")
+    assert result.amplitude.mean() == pytest.approx(abs(field).mean(), rel=0.03)
+    assert np.angle(result.pupil[48, 85] / result.pupil[85, 48]) > 0.5
+    expected = np.linalg.norm(np.sqrt(result.predict()) - np.sqrt(capture.frames)) / np.sqrt(capture.frames.sum())
+    assert result.summary["residual"] == pytest.approx(expected, rel=0.05)
 
 
 def test_gs_equals_the_literal_sequential_method(slide):
@@ -121,7 +126,7 @@ def test_gs_equals_the_literal_sequential_method(slide):
 @pytest.mark.parametrize(("prior", "gain"), [("auto", 3), ("denoiser", 3), ("supervised", 3), ("glow", 2), ("dip", 2)])
 def test_priors_beat_epry_with_few_photons(slide, prior, gain):
     capture = fpinv.load(literal.counts(slide.frames, 100, np.random.default_rng(0), 2, 100, 1), microscope_setup())
-    result = fpinv.solve(capture, prior, steps=100 if prior == "dip" else None, calibrate=False)
+    result = fpinv.solve(capture, prior, steps={"dip": 100, "glow": 30}.get(prior), calibrate=False)
     assert amplitude_psnr(result, slide.truth) > amplitude_psnr(fpinv.solve(capture, method="epry"), slide.truth) + gain
 
 

@@ -25,7 +25,7 @@ DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
 FREER = 1.2  # with its margin, the general model fits noise better
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
-STEPS = (25, 8)  # on the inner frames, and on all
+STEPS = (25, 12)  # on the inner frames, and on all
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ EVERYTHING = ("pose", "places", "na", "phase", "fading", "gains", "background")
 NA_HEADROOM = 1.04
 
 # How far real microscopes are from their statement: single LEDs, in pupil radii; logarithms of gains; radians.
-SPREADS = {"places": 0.02, "gains": 0.1, "fading": 0.05, "phase": 0.3, "na": 0.03, "background": 0.002}
+SPREADS = {"places": 0.02, "gains": 0.5, "fading": 0.2, "phase": 0.3, "na": 0.03, "background": 0.002}
 CORRELATED_SAMPLES = 300  # residuals are not independent, so the data count for less against those spreads
 
 

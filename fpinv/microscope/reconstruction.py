@@ -30,6 +30,7 @@ from fpinv.setup import Setup
 from fpinv.solvers.driver import Monitor, StopReason
 
 PUPIL_PICTURE = 96
+POOR_FIT = 0.35  # a residual of the trusted frames
 HASTY_PIXELS = 512**2  # frames this large get fewer steps, unless the steps are given
 MAX_OBJECT_PIXELS = 2**26  # of one solve, tiled or not
 
@@ -44,6 +45,7 @@ class Solved:
     trust: Tensor  # (batch, frames)
     losses: list[Tensor]
     reasons: list[StopReason]
+    aberration: Tensor | None = None  # (batch, 1, height, width): what `epry` found
 
 
 @dataclass(frozen=True)
@@ -103,14 +105,11 @@ class Plan:
         outcome = solver(problem, monitor)
         fields = resample(outcome.estimate, (grids.grid[0] * self.upsample, grids.grid[1] * self.upsample))[:, 0]
         trust = torch.zeros_like(scene.weights).index_copy_(1, frames, problem.misfit.data.weights.amax((1, 3)))
-        return Solved(
-            fields,
-            scene.variances_in(problem, frames, outcome.estimate),
-            problem.noise,
-            trust,
-            outcome.losses,
-            outcome.reasons,
+        found = replace(
+            problem, misfit=replace(problem.misfit, optics=problem.misfit.optics.aberrated(outcome.aberration))
         )
+        variances = scene.variances_in(found, frames, outcome.estimate)
+        return Solved(fields, variances, problem.noise, trust, outcome.losses, outcome.reasons, outcome.aberration)
 
     def wavefront(self, field: Tensor) -> Wavefront:
         """What to take out of the phase of a field (rows, columns) at the middle of the frames."""
@@ -133,16 +132,22 @@ class Plan:
         sines = found.sines[0] - torch.tensor(wavefront.tilt)
         across = torch.linspace(-1.05, 1.05, PUPIL_PICTURE)[None, None] * found.na
         setup = _corrected_setup(capture, found, sines) if self.calibration.changed else capture.setup
+        pupil, aberration = found.pupils(across, across, 1.0, found.widest_na / PUPIL_PICTURE), None
+        if solved.aberration is not None:
+            aberration = solved.aberration[item, 0].cpu()
+            rows, columns = (torch.linspace(0, length - 1, PUPIL_PICTURE).round().long() for length in aberration.shape)
+            pupil = pupil * aberration[rows[:, None], columns]
         calibrated = Calibrated(
             setup.changed(
                 leds={"wavefront_radius_mm": round(1e-3 / wavefront.curvature, 2) if wavefront.curvature else None}
             ),
             found.rim.value,
-            found.pupils(across, across, 1.0, found.widest_na / PUPIL_PICTURE)[0, 0].numpy(),
+            pupil[0, 0].numpy(),
             cleaner.stored_background(self.calibration.background[0].cpu()).numpy(),
             solved.trust[item].cpu().numpy(),
             found.sines[0].numpy(),
             None if surround is None else surround.cpu().numpy(),
+            None if aberration is None else aberration.numpy(),
         )
         summary = {
             "stop_reason": solved.reasons[item].value,
@@ -152,6 +157,9 @@ class Plan:
             "cleaning": cleaner.summary(),
             "calibration": self.changes(calibrated) if self.calibration.changed else None,
         }
+        trust = solved.trust[item].cpu()
+        if (trust * variances).nansum() > POOR_FIT**2 * (trust * cleaner.levels).nansum():
+            summary["notes"] = ["the result fits the frames poorly; check the setup with `fpinv inspect`"]
         losses = solved.losses[item].numpy()
         return Result(
             field, capture.setup, {}, summary, losses, variances.sqrt().numpy(), cleaner.centre_frame(), (calibrated,)

@@ -99,6 +99,10 @@ class Optics:
         windows = (frames[:, None] * self.per_frame + torch.arange(self.per_frame, device=frames.device)).flatten()
         return replace(self, corners=self.corners[:, windows], pupils=self.pupils[:, windows])
 
+    def aberrated(self, factor: Tensor | None) -> "Optics":
+        """With every pupil multiplied by `factor` (batch, 1, height, width), if there is one."""
+        return self if factor is None else replace(self, pupils=self.pupils * factor)
+
     def chunks(self, images: int) -> Iterator[slice]:
         """Runs of frames that are best transformed together, for `images` = batch x channel."""
         budget = GPU_CHUNK if self.pupils.is_cuda else CPU_CHUNK * torch.get_num_threads()

@@ -27,6 +27,7 @@ class Step:
     """One solver's iteration. It changes its tensors in place and never reads them on the host."""
 
     capturable = True
+    aberration: Tensor | None = None  # (batch, 1, height, width): a factor on every pupil, if the step recovers one
 
     def __init__(self, start: Tensor, steps: int) -> None:
         """`start` is the first object (batch, channel, rows, columns); `steps` is the most that will be taken."""
@@ -97,6 +98,7 @@ class Outcome:
     estimate: Tensor  # (batch, channel, rows, columns)
     losses: list[Tensor]  # for each item, (the steps that it took,)
     reasons: list[StopReason]
+    aberration: Tensor | None
 
 
 def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
@@ -137,6 +139,5 @@ def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
         StopReason.DIVERGED if failed else unfinished if running else StopReason.CONVERGED
         for failed, running in zip(diverged.tolist(), active.tolist(), strict=True)
     ]
-    return Outcome(
-        answer, [losses[:count] for losses, count in zip(history.T.cpu(), taken.tolist(), strict=True)], reasons
-    )
+    losses = [each[:count] for each, count in zip(history.T.cpu(), taken.tolist(), strict=True)]
+    return Outcome(answer, losses, reasons, step.aberration)

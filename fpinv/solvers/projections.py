@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fpinv.physics.misfit import TINY, Measurements
 from fpinv.physics.optics import power, to_image, to_spectrum
-from fpinv.problem import Problem
+from fpinv.problem import Problem, per_item
 from fpinv.solvers.driver import Step
 
 
@@ -64,15 +64,28 @@ class EPRY(Sequential):
 
     def __init__(self, problem: Problem, steps: int | None = None) -> None:
         super().__init__(problem, steps)
-        self.aberration = self.pupils.new_ones(len(problem.guess), 1, 1, *self.pupils.shape[2:])
+        self.aberration = self.pupils.new_ones(len(problem.guess), 1, *self.pupils.shape[2:])
+        self.factor = self.aberration[:, None]
+
+    def __call__(self) -> None:
+        super().__call__()
+        # A pupil that fades and an object that brightens fit equally well; the direct light fixes the unit.
+        optics = self.misfit.optics
+        light = power(optics.crop(self.spectrum, optics.bins(self.spectrum, slice(None))) * self.pupils[:, None]).sum(
+            (1, 2), keepdim=True
+        )
+        drift = per_item(((light * power(self.factor)).sum((1, 2, 3, 4)) / light.sum((1, 2, 3, 4))).sqrt())
+        self.factor /= drift[..., None]
+        self.spectrum *= drift
+        self.estimate *= drift
 
     def pupils_of(self, windows: slice) -> Tensor:
-        return super().pupils_of(windows) * self.aberration
+        return super().pupils_of(windows) * self.factor
 
     def correct(self, crops: Tensor, corrections: Tensor, windows: slice) -> Tensor:
-        change = super().correct(crops, corrections, windows) / power(self.aberration).amax((3, 4), keepdim=True)
+        change = super().correct(crops, corrections, windows) / power(self.factor).amax((3, 4), keepdim=True)
         pull = ((crops * super().pupils_of(windows)).conj() * corrections).sum((1, 2), keepdim=True)
-        self.aberration += self.pupil_rate * pull / (power(crops).amax((1, 2, 3, 4), keepdim=True) + TINY)
+        self.factor += self.pupil_rate * pull / (power(crops).amax((1, 2, 3, 4), keepdim=True) + TINY)
         return change
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 from torchvision.utils import save_image
 
@@ -121,7 +121,7 @@ class _Trainer:
         header = {"version": CHECKPOINT_VERSION, "network": self.identity(), "log": self.log}
         with replacing(self.checkpoint) as scratch:
             stored = {name: value.cpu().contiguous() for name, value in tensors.items()}
-            save_file(stored, scratch, {"fpinv": json.dumps(header)})
+            scratch.write_bytes(save(stored, {"fpinv": json.dumps(header)}))
         self.recipe.network.save(self.folder / FILE_NAME)
         with replacing(self.folder / "log.json") as scratch:
             scratch.write_text(json.dumps(self.log, indent=1))

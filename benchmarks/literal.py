@@ -172,6 +172,6 @@ def field_error(field, truth, border=16):
 
 
 def amplitude_psnr(field, truth, border=16):
-    """In dB, with a peak of 1, after `align`."""
-    fitted, target = align(field, truth, border)
+    """In dB, with a peak of 1, after fitting a shift and a scale to the amplitude alone."""
+    fitted, target = align(abs(field), abs(truth), border)
     return float(-10 * np.log10(np.mean((abs(fitted) - abs(target)) ** 2)))

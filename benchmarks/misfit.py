@@ -3,10 +3,11 @@
 python -m benchmarks.misfit [cpu|cuda]
 """
 
+import statistics
 import sys
+import timeit
 
 import torch
-from torch.utils.benchmark import Timer
 
 from benchmarks import literal
 from fpinv.physics.cameras import camera_misfit
@@ -31,8 +32,7 @@ def main(device):
         return value.detach(), torch.autograd.grad(value, image)[0]
 
     def seconds(loss):
-        timer = Timer("run()", globals={"run": lambda: evaluate(loss, image)}, num_threads=torch.get_num_threads())
-        return timer.blocked_autorange(min_run_time=3).median
+        return statistics.median(timeit.repeat(lambda: evaluate(loss, image)[0].item(), number=1, repeat=40))
 
     errors = [
         (ours - exact).norm() / exact.norm()

@@ -60,6 +60,8 @@ def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) 
     """Each result with its capture's index, as soon as its batch is solved."""
     device = choose_device(options.device)
     solvers = {kind: Solver(options, kind) for kind in {capture.setup.cameras is None for capture in captures}}
+    for capture in captures:
+        _check_truth(capture)
     for indices in _groups(range(len(captures)), lambda index: _kind(captures[index])):
         first = captures[indices[0]]
         solver = solvers[first.setup.cameras is None]
@@ -75,6 +77,19 @@ def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) 
             seconds = round((time.perf_counter() - started) / len(batch), 4)
             for index, result in zip(batch, results, strict=True):
                 yield index, _finished(result, captures[index], solver, device, seconds)
+
+
+def _check_truth(capture: Capture) -> None:
+    """Refuse a truth that cannot be scored against now, and not when the work is done."""
+    if capture.truth is None:
+        return
+    shape, size = capture.truth.shape, capture.size
+    same_field = shape[:2] == size if capture.setup.cameras else shape[0] * size[1] == shape[1] * size[0]
+    if not same_field or (len(capture.channels) == 3 and len(shape) == 2):
+        raise InputError(
+            f"{capture.name}: the truth has shape {shape}, but the frames are {size[0]} x {size[1]} "
+            f"in {len(capture.channels)} channel(s); give the image of this field"
+        )
 
 
 def _kind(capture: Capture) -> Hashable:

@@ -279,3 +279,38 @@ def test_a_real_capture_s_defocus_is_found(data):
         replace(capture, setup=capture.setup.changed(frames={"crop_px": [118, 118, 240, 240]})), steps=0
     )
     assert result.summary["calibration"]["defocus_um"] == pytest.approx(150, abs=12)
+
+
+def test_a_truth_that_is_sampled_otherwise_is_still_scored(slide, clean):
+    assert fpinv.solve(slide, upsample=4).summary["psnr"] == pytest.approx(clean.summary["psnr"], abs=0.5)
+
+
+def test_a_dome_with_no_led_on_the_axis(pictures):
+    rings = [
+        radius * np.exp(2j * np.pi * np.arange(count) / count)
+        for radius, count in ((0.052, 8), (0.085, 12), (0.12, 16))
+    ]
+    sines = np.concatenate(rings).view(float).reshape(-1, 2)
+    dome = type("Dome", (literal.Microscope,), {"sines": lambda _: sines})(upsample=3, defocus_um=100, whole_bins=False)
+    field = literal.peer_field(pictures[0], pictures[1], 384)
+    capture = fpinv.load(dome.frames(field)[:, 32:96, 32:96], microscope_setup() | {"leds": {"sines": sines.tolist()}})
+    result = fpinv.solve(capture, upsample=3)
+    assert result.summary["calibration"]["defocus_um"] == pytest.approx(100, abs=15)
+    assert error(result, field[96:288, 96:288]) < 0.15
+
+
+def test_a_setup_that_does_not_fit_is_not_passed_off_as_a_result(slide):
+    shuffled = slide.frames[np.random.default_rng(0).permutation(49)]
+    assert "fits the frames poorly" in fpinv.solve(replace(slide, frames=shuffled)).summary["notes"][0]
+
+
+@pytest.mark.parametrize("kept", [0, 1], ids=["four bright frames", "one bright frame"])
+def test_calibration_with_every_other_led(pictures, kept):
+    mosaic = [np.block([[a, b], [b, a]]) for a, b in (pictures[:2], pictures[1:])]
+    frames, _ = literal.flawed(*mosaic, seed=1, grid=11)
+    skip = [led for led in range(121) if led % 11 % 2 != kept or led // 11 % 2 != kept]
+    found = fpinv.solve(
+        fpinv.load(frames, fpinv.Setup.of(microscope_setup(11)).changed(frames={"skip": skip})), steps=0
+    )
+    assert found.summary["calibration"]["defocus_um"] == pytest.approx(-150, abs=20)
+    assert found.summary["calibration"]["na"] == pytest.approx(0.055, rel=0.02)

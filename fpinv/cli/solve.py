@@ -64,20 +64,19 @@ def solve(
     from fpinv.solvers.driver import Monitor, Progress
 
     options = Options(
-        prior,
-        method,
-        device,
-        seed,
-        steps,
-        weights,
-        calibrate,
-        upsample,
-        noise_level,
-        strength,
-        init,
-        tile,
-        None,
-        settings_from(settings),
+        prior=prior,
+        method=method,
+        device=device,
+        seed=seed,
+        steps=steps,
+        weights=weights,
+        calibrate=calibrate,
+        upsample=upsample,
+        noise_level=noise_level,
+        strength=strength,
+        init=init,
+        tile=tile,
+        settings=settings_from(settings),
     )
     distances = numbers(refocus, "--refocus") if refocus else []
     names = _names(data) if data else ["sample"]

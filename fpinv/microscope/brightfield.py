@@ -27,6 +27,7 @@ RIM_WIDTHS = (0.25, 0.08, 0.03)  # in pupil radii: a blurred rim is found from f
 STEPS = 12
 # The unit of each unknown: offset (2) in pupil radii, height, turn, aperture, defocus and astigmatism (2).
 UNITS = torch.tensor([0.1, 0.1, 0.05, 0.1, 0.05, 1.0, 1.0, 1.0])
+RIDGE = 0.1
 PULL = 2e-4  # towards the stated values, for what the frames leave open
 
 
@@ -34,7 +35,7 @@ PULL = 2e-4  # towards the stated values, for what the frames leave open
 class Alignment:
     orientation: str
     microscope: Microscope
-    explained: float  # the share of the frames' whitened energy
+    explained: float  # the share of the frames' whitened energy, beyond chance
 
 
 class _Spectra:
@@ -69,9 +70,11 @@ class _Spectra:
             torch.sigmoid((radius[:, None, None] - (lengths + sign * crossed + 1e-6).sqrt()) * (4 / rim))
             for sign in (1, -1)
         )
-        a, b, c = (plus * plus).sum(1) + 0.1, (plus * minus).sum(1), (minus * minus).sum(1) + 0.1
+        a, b, c = (plus * plus).sum(1) + RIDGE, (plus * minus).sum(1), (minus * minus).sum(1) + RIDGE
         p, q = (plus * data).sum(2), (minus * data).sum(2)
-        return ((c * p * p - 2 * b * p * q + a * q * q) / (a * c - b * b)).sum(0).mean(1)
+        # Each unknown also explains its share of pure noise, which would favour a pupil that is too wide.
+        by_chance = (2 - RIDGE * (a + c) / (a * c - b * b)) / len(values)
+        return (((c * p * p - 2 * b * p * q + a * q * q) / (a * c - b * b)).sum(0) - by_chance).mean(1)
 
 
 def align(

@@ -20,7 +20,8 @@ from fpinv.solvers.driver import Monitor
 PATCH_RADIUS_BINS = 44  # the patch is sized so that the pupil has about this radius
 MARGIN_PX = 16  # enough for the geometry, though not for the slowest phase
 TRIAL_RADII, TRIAL_STEPS = 1.4, 10
-DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0.7, 1.5, 2.4)  # radians of the Zernike mode
+DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0, 0.7, 1.5, 2.4)  # radians of the Zernike mode
+OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupil radii
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
 FREER = 1.2  # with its margin, the general model fits noise better
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
@@ -114,7 +115,10 @@ def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
     else:
         turned = [(name, replace(stated, sines=oriented(stated.sines, name))) for name in list(ORIENTATIONS)[1:]]
         bowl = torch.eye(stated.phase.shape[1], device=stated.phase.device)[DEFOCUS]
-        focused = [replace(stated, phase=stated.phase + size * bowl) for size in DEFOCUS_TRIALS]
+        offsets = stated.widest_na * stated.sines.new_tensor(OFFSET_TRIALS)
+        moves = [replace(stated, sines=stated.sines + offset) for offset in offsets]
+        placed = min(moves, key=lambda each: _trial(scene, each, monitor))
+        focused = [replace(placed, phase=placed.phase + size * bowl) for size in DEFOCUS_TRIALS]
     scores = [(_trial(scene, stated, monitor), "as given", stated)]
     scores += [(_trial(scene, each, monitor), "as given", each) for each in focused]
     scores += [(DECISIVE * _trial(scene, each, monitor), name, each) for name, each in turned]

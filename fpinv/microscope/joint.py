@@ -42,8 +42,9 @@ class _Joint(Pixels):
             "gains": (microscope.gains / stated.gains).log(),
             "fading": microscope.fading - stated.fading,
         }
-        variance = problem.misfit.frame_variances(problem.guess).median(1).values.clamp_max(0.02**2)
+        variance = problem.misfit.frame_variances(problem.guess).median(1).values.clamp_max(0.06**2)
         spreads = SPREADS | {"places": SPREADS["places"] * microscope.widest_na}
+        spreads["background"] += float(scene.background.median())  # the dark level is known only to its own noise
         self.springs = {name: CORRELATED_SAMPLES * variance / spreads[name] ** 2 for name in spreads if name in free}
         stiffness = _stiffness(problem, scene, frames, grids)
         self.units = {

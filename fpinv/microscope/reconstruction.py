@@ -149,7 +149,7 @@ class Plan:
             None if surround is None else surround.cpu().numpy(),
             None if aberration is None else aberration.numpy(),
         )
-        summary = {
+        summary: dict[str, Any] = {
             "stop_reason": solved.reasons[item].value,
             "residual": math.sqrt(variances.nansum() / cleaner.levels[~variances.isnan()].sum()),
             "noise_level": float(solved.noise[item]) * math.sqrt(cleaner.bright),

@@ -17,7 +17,7 @@ from fpinv.physics.pupil import DEFOCUS
 from fpinv.problem import Problem
 
 # The tails of the point spread function fall slowly, and the slowest phase is read from them.
-MARGIN_PX = 64
+MARGIN_PX = 80
 RIM_BINS = 7.0  # an LED nearer than this to the pupil's rim gives a vignetted frame
 RIM_FLOOR = 0.3
 TYPICAL = 2.0  # frames fitted within this multiple of the median variance get full weight

@@ -9,6 +9,7 @@ from torch import Tensor
 from fpinv.microscope.scene import INNER, Scene
 from fpinv.physics.leds import Grids
 from fpinv.priors.pixels import Pixels
+from fpinv.priors.tv import TotalVariation
 from fpinv.problem import Problem
 from fpinv.solvers.descent import descend
 from fpinv.solvers.driver import Monitor, drive
@@ -16,6 +17,7 @@ from fpinv.solvers.projections import Sequential
 
 # Steps on the inner frames, in runs that each scale their steps anew; then on all the frames.
 THOROUGH, HASTY = ((20, 30), 3), ((8, 16), 0)
+FAINT = 0.03  # with less noise than this, the start needs hardly any prior
 STAGE = "starting"
 
 
@@ -53,7 +55,10 @@ def first_estimate(scene: Scene, grids: Grids, image: Tensor | None, hasty: bool
     inner, (inner_steps, outer_steps) = scene.frames(INNER), HASTY if hasty else THOROUGH
     problem = scene.problem(inner, scene.grids(inner), start(scene, inner, monitor) if image is None else image)
     for steps in inner_steps:
-        problem = _descended(problem, steps, monitor)
+        # A fit with no prior would take up the noise of faint frames, and bend the slow phase to do it.
+        noise = scene.variances_in(problem, inner, problem.guess).nanquantile(0.1, 1).sqrt()
+        eased = replace(problem, noise=noise * (noise / FAINT).clamp_max(1) ** 2)
+        problem = replace(problem, guess=drive(descend(eased, TotalVariation(eased), steps), monitor, STAGE).estimate)
     problem, frames = (
         _descended(extended(scene, grids, inner, problem.guess, monitor), outer_steps, monitor),
         scene.frames(),

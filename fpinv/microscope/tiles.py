@@ -1,25 +1,20 @@
 """A wide field, tile by tile: each with its own angles and pupil, in batches, resumable, over several processes."""
 
-import json
 import math
-import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import torch
 import torch.distributed as dist
-from safetensors.torch import load, save
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from fpinv.capture import Capture
 from fpinv.devices import rank_and_world
 from fpinv.errors import InputError
-from fpinv.files import replacing
 from fpinv.io.stacks import gather_rows
 from fpinv.methods import Solver
 from fpinv.microscope.field_map import FieldMap
@@ -27,6 +22,7 @@ from fpinv.microscope.levelling import Wavefront, find_wavefront, thumbnail
 from fpinv.microscope.reconstruction import Plan, Solved
 from fpinv.microscope.scene import Scene
 from fpinv.microscope.stitching import Layout, blended, match_phases
+from fpinv.microscope.tile_store import TileStore
 from fpinv.options import Options
 from fpinv.physics.leds import Grids, Microscope
 from fpinv.physics.optics import surrounded
@@ -48,33 +44,6 @@ def layout_for(size: tuple[int, int], side: int | None) -> Layout:
     return Layout.of(size, side or TILE_PX, min(OVERLAP_PX, (side or TILE_PX) // 3))
 
 
-class _Store:
-    """Finished tiles: in memory or, given a folder, in files named by what they were made from."""
-
-    def __init__(self, plan: Plan, solver: Solver, layout: Layout) -> None:
-        self.folder = Path(solver.options.work_folder) if solver.options.work_folder else None
-        self.held: dict[int, dict[str, Tensor]] = {}
-        if self.folder:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            capture = plan.cleaner.capture
-            recipe = zlib.crc32(json.dumps([capture.setup.tables(), solver.fingerprint(), plan.upsample]).encode())
-            sums = (zlib.crc32(capture.stored(region).tobytes(), recipe) for region in layout.regions())
-            self.files = [self.folder / f"{index}-{checksum:08x}.safetensors" for index, checksum in enumerate(sums)]
-
-    def __contains__(self, index: int) -> bool:
-        return index in self.held or bool(self.folder and self.files[index].exists())
-
-    def __getitem__(self, index: int) -> dict[str, Tensor]:
-        return self.held[index] if index in self.held else load(self.files[index].read_bytes())
-
-    def __setitem__(self, index: int, tile: dict[str, Tensor]) -> None:
-        if self.folder:
-            with replacing(self.files[index]) as scratch:
-                scratch.write_bytes(save({name: value.cpu().contiguous() for name, value in tile.items()}))
-        else:
-            self.held[index] = tile
-
-
 def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Result:
     """Under `torchrun`, the processes share the tiles through the work folder, and each returns the whole."""
     options, (rank, world) = solver.options, rank_and_world() if solver.options.shared else (0, 1)
@@ -83,18 +52,20 @@ def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Result:
     if world > 1 and not options.work_folder:
         raise InputError("several processes need a work_folder that all of them can reach")
     layout = layout_for(plan.cleaner.capture.size, options.tile)
-    store = _Store(plan, solver, layout)
+    store = TileStore(plan, solver, layout)
     mine = [index for index in range(rank, len(layout.regions()), world) if index not in store]
     with ThreadPoolExecutor(1) as writer:
-        writing = [
-            writer.submit(store.__setitem__, *finished)
-            for finished in _solved_tiles(plan, layout, mine, solver, monitor)
-        ]
-    for future in writing:
-        future.result()
+        writing = writer.submit(lambda: None)
+        for index, tile in _solved_tiles(plan, layout, mine, solver, monitor):
+            writing.result()  # a full disk stops the run now, not at its end
+            writing = writer.submit(store.__setitem__, index, tile)
+        writing.result()
     if world > 1:
         dist.barrier()
-    return _stitched(plan, layout, store)
+    result = _stitched(plan, layout, store)
+    if world > 1:
+        dist.barrier()  # only now may the caller clear the work folder
+    return result
 
 
 def _solved_tiles(
@@ -137,22 +108,14 @@ def _solved_tiles(
                     raise InputError(
                         f"{plan.cleaner.capture.name}: {solver.name} diverged on tile {index}; check the prior"
                     )
-                tilt = find_wavefront(fields[item], pixel_um, microscope.wavelength_um).removed_from
-                field = tilt(fields[item], pixel_um, microscope.wavelength_um) * math.sqrt(plan.cleaner.bright)
-                yield (
-                    index,
-                    {
-                        "field": torch.view_as_real(field),
-                        "variances": solved.variances[item],
-                        "noise": solved.noise[item],
-                        "trust": solved.trust[item],
-                        "losses": solved.losses[item],
-                    },
-                )
+                plane = find_wavefront(fields[item], pixel_um, microscope.wavelength_um)
+                field = plane.removed_from(fields[item], pixel_um, microscope.wavelength_um)
+                record = {name: getattr(solved, name)[item] for name in ("variances", "noise", "trust", "losses")}
+                yield index, record | {"field": torch.view_as_real(field * math.sqrt(plan.cleaner.bright))}
     monitor.part = (0, 1)
 
 
-def _stitched(plan: Plan, layout: Layout, store: _Store) -> Result:
+def _stitched(plan: Plan, layout: Layout, store: TileStore) -> Result:
     regions, fine, microscope = layout.regions(), layout.scaled(plan.upsample), plan.stated
     device = torch.device("cpu") if store.folder else microscope.sines.device
     done = [index for index in range(len(regions)) if index in store]

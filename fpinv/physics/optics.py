@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 Size = tuple[int, int]
 
-CPU_CHUNK = 2**17  # pixels for each thread: a chunk's fields stay in the cache
+CPU_CHUNK = 2**18  # pixels for each thread: a chunk's fields stay in the cache
 GPU_CHUNK = 2**26
 
 

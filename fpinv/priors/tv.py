@@ -17,7 +17,9 @@ class Variation:
     """Call it on an object (batch, channel, rows, columns) for its weighted total variation (batch,)."""
 
     def __init__(self, problem: Problem) -> None:
-        self.weight = 2.5 * problem.strength * (problem.noise**2 + NOISE_FLOOR**2) ** 0.75
+        self.weight = (
+            (4.0 if problem.dtype.is_complex else 2.5) * problem.strength * (problem.noise**2 + NOISE_FLOOR**2) ** 0.75
+        )
         self.planes = Planes(problem.guess, grey=True)
         self.costs = torch.tensor([1, CHROMA**2, CHROMA**2], device=problem.device)[:, None, None]
 

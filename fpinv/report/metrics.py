@@ -3,8 +3,9 @@
 import numpy as np
 from scipy import fft
 
-from fpinv.errors import InputError
 from fpinv.io.images import LUMA
+from fpinv.physics.optics import resample
+from fpinv.problem import channels_first
 
 MAX_PSNR = 150.0  # JSON has no infinity
 
@@ -21,10 +22,8 @@ def scores(field: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     of amplitude and phase, each mapped to [-1, 1], after the one global phase is removed."""
     if field.ndim == 2 and truth.ndim == 3:
         truth = truth @ LUMA
-    if field.shape != truth.shape:
-        raise InputError(
-            f"the truth has shape {truth.shape}, but the result has {field.shape}; check it, or set --upsample"
-        )
+    if field.shape != truth.shape:  # a microscope's result may be sampled otherwise than its truth
+        field = resample(channels_first(field), truth.shape[:2])[0].permute(1, 2, 0).numpy().reshape(truth.shape)
     amplitude, true_amplitude = (np.abs(each).clip(0, 1).astype(float) for each in (field, truth))
     error = np.mean((amplitude - true_amplitude) ** 2)
     found = {"psnr": float(-10 * np.log10(max(error, 10 ** (-MAX_PSNR / 10)))), "ssim": ssim(amplitude, true_amplitude)}

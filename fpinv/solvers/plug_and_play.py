@@ -16,7 +16,7 @@ from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
 from fpinv.solvers.driver import Step
 
-ROUNDS, ROUND_PIXELS = (40, 400), 9_000_000  # small images get more rounds, as they can afford them
+ROUNDS, ROUND_PIXELS = (40, 300), 9_000_000  # small images get more rounds, as they can afford them
 NOISE_FLOOR = 1e-4
 CALM_BELOW = 0.003  # with less noise than this there is little to average, and sampling only slows the descent
 

@@ -22,7 +22,7 @@ from fpinv.networks.weights import FILE_NAME, Network
 from fpinv.training.images import augment, draw_patches, split
 
 CHECKPOINT_VERSION = 1
-CHECKPOINT_SECONDS = 60
+CHECKPOINT_SECONDS = 60  # sooner at first
 VALIDATION_BATCHES = 2
 GPU_STEPS_PER_LOOK = 10  # reading the loss waits for the GPU
 
@@ -191,7 +191,7 @@ def train(
             trainer.seconds = clock.item()
             if rank == 0 and callback:
                 callback(progress, loss)
-            if rank == 0 and trainer.seconds - saved > CHECKPOINT_SECONDS:
+            if rank == 0 and trainer.seconds - saved > min(CHECKPOINT_SECONDS, max(5, saved)):
                 trainer.save()
                 saved = trainer.seconds
         if rank == 0 and (not trainer.log or trainer.log[-1]["step"] < trainer.step):

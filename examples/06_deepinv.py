@@ -16,7 +16,7 @@ intensities = physics(torch.from_numpy(truth)[None, None])
 # deepinv's gradient descent on its own amplitude loss, from the central camera's picture.
 descent = deepinv.optim.GD(data_fidelity=deepinv.optim.AmplitudeLoss(), stepsize=0.08, max_iter=60)
 start = intensities[:, :, 40].sqrt().to(torch.complex64)
-theirs = descent(intensities, physics, init=start).abs()[0, 0]
+theirs = descent(intensities, physics, init=start).abs()[0, 0].numpy()
 
 # Any deepinv denoiser is a function of an image and a noise level.
 capture = fpinv.simulate(truth, "faces", ratio=0.05)

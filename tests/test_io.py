@@ -180,7 +180,7 @@ def test_a_setup_saved_on_windows(folder):
         ("na = 0.055", "na = nan", "optics.na = nan is impossible"),
         ("na = 0.055", "na = 0,055", "not valid TOML"),
         ("na = 0.055", "", "optics.na is missing"),
-        ("530", "0.53", "wavelength_nm = 0.53 is impossible"),
+        ("530.0", "0.53", "wavelength_nm = 0.53 is impossible"),
         ("height_mm = 200", "", "height_mm is missing"),
         ("[frames]", "version = 2\n[frames]", "newer fpinv"),
         ("    4,\n]", "    5,\n]", "holds 16 frames, but the setup describes 20"),

@@ -42,7 +42,8 @@ def trained(recipe, tiles, path, steps, batch=8):
     """The validation after one step, and after all."""
     recipe.batch, recipe.warmup = batch, 5
     train(recipe, tiles, path, Budget(1), CPU)
-    return train(recipe, tiles, path, Budget(steps), CPU)
+    log = train(recipe, tiles, path, Budget(steps), CPU)
+    return log[0], log[-1]
 
 
 def test_glow(tiles, tmp_path, grey):

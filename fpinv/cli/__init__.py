@@ -1,6 +1,5 @@
 """Argument parsing and progress. Heavy imports wait inside the commands, so that --help is instant."""
 
-import atexit
 import gc
 import sys
 
@@ -22,9 +21,8 @@ app.add_typer(train.app, name="train")
 
 
 def main() -> None:
-    # Importing PyTorch makes a million lasting objects. Tracing them again and again, and at exit, costs a second.
+    # Importing PyTorch makes a million lasting objects. Tracing them again and again is slow.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="fpinv")
     except InputError as error:

@@ -128,7 +128,7 @@ class Misfit:
         losses (batch, frames), the gradient by those spectra, and twice the gradient by each intensity."""
         optics, pixels = self.optics, self.data.pixels
         if pixels is not None:
-            pixels = pixels[:, :, frames].repeat_interleave(optics.per_frame, 2)
+            pixels = pixels[:, :, frames, None].expand(-1, -1, -1, optics.per_frame, -1).flatten(2, 3)
         fields = optics.propagate(crops, pixels)
         floor = TINY if self.background is None else self.background[:, None, frames, None] + TINY
         losses, slopes = self.likelihood(optics.incoherent_sum(fields).add_(floor), self.data.amplitudes[:, :, frames])

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 Size = tuple[int, int]
 
-CPU_CHUNK = 2**18  # pixels for each thread: a chunk's fields stay in the cache
+CPU_CHUNK = 2**17  # pixels for each thread: a chunk's fields stay in the cache
 GPU_CHUNK = 2**26
 
 
@@ -136,7 +136,7 @@ class Optics:
         `pixels` (batch, 1, windows, samples) indexes the flattened frame; None takes every pixel.
         One axis at a time, so that no transform runs over columns that hold only zeros.
         """
-        columns = ifft(crops, self.grid[0], -2, "forward")[..., : self.frame[0], :]
+        columns = ifft(crops.mT, self.grid[0], -1, "forward").mT[..., : self.frame[0], :]
         fields = ifft(columns, self.grid[1], -1, "forward")[..., : self.frame[1]].flatten(-2)
         return fields if pixels is None else fields.gather(3, pixels.expand(*fields.shape[:3], -1))
 

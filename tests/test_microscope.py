@@ -9,6 +9,7 @@ from conftest import microscope_setup
 import fpinv
 from benchmarks import literal
 from benchmarks.captures import leave_out
+from fpinv.io.images import read_image
 
 SMALL = literal.Microscope(grid=7, upsample=3)
 
@@ -314,3 +315,10 @@ def test_calibration_with_every_other_led(pictures, kept):
     )
     assert found.summary["calibration"]["defocus_um"] == pytest.approx(-150, abs=20)
     assert found.summary["calibration"]["na"] == pytest.approx(0.055, rel=0.02)
+
+
+@pytest.mark.parametrize("number", [3, 13])
+def test_a_strong_phase_is_not_taken_for_a_flawed_microscope(data, number):
+    amplitude, phase = (read_image(data / f"images/photos/{each % 16:02}.png") for each in (number, number + 8))
+    frames = literal.Microscope(grid=7).frames(amplitude * np.exp(2j * np.pi * phase))
+    assert fpinv.solve(fpinv.load(frames, microscope_setup()), steps=0).summary["calibration"] is None

@@ -19,7 +19,7 @@ from fpinv.solvers.driver import Monitor
 
 PATCH_RADIUS_BINS = 44  # the patch is sized so that the pupil has about this radius
 MARGIN_PX = 16  # enough for the geometry, though not for the slowest phase
-TRIAL_RADII, TRIAL_STEPS = 1.4, 10
+TRIAL_RADII, WIDE_TRIAL_RADII, TRIAL_STEPS = 1.4, 2.3, 10
 DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0, 0.7, 1.5, 2.4)  # radians of the Zernike mode
 OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupil radii
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
@@ -69,9 +69,15 @@ def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float]:
     if not _is_periodic(scene):
         return candidates[0], math.inf
     _, image = _short_solve(scene, candidates[0], None, TRIAL_STEPS + 4, monitor)
-    return min(
-        ((each, _short_solve(scene, each, image, 6, monitor)[0]) for each in candidates), key=lambda pair: pair[1]
-    )
+    trials = [(*_short_solve(scene, each, image, 6, monitor), each) for each in candidates]
+    residual, _, best = min(trials, key=lambda trial: trial[0])
+    if residual < EXACT:
+        return best, residual
+    # An object with a strong phase needs more frames and more steps, and must not be taken for a flawed microscope.
+    scene = scene.under(best)
+    frames = scene.frames(WIDE_TRIAL_RADII)
+    image = descend_on(scene, frames, start(scene, frames, monitor), 4 * TRIAL_STEPS, monitor)
+    return best, min(residual, _short_solve(scene, best, image, TRIAL_STEPS, monitor)[0])
 
 
 def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust: bool, monitor: Monitor) -> Calibration:

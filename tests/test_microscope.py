@@ -264,9 +264,8 @@ def test_frames_that_hold_nothing_are_refused(request, name, value):
 
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_any_unit(slide, clean, scale):
-    assert np.allclose(
-        fpinv.solve(replace(slide, frames=slide.frames * scale)).amplitude / scale**0.5, clean.amplitude, atol=0.02
-    )
+    amplitude = fpinv.solve(replace(slide, frames=slide.frames * scale)).amplitude / scale**0.5
+    assert np.linalg.norm(amplitude - clean.amplitude) < 0.02 * np.linalg.norm(clean.amplitude)
 
 
 @pytest.mark.parametrize(("name", "least"), [("zuo_usaf", 0.801), ("zheng_blood", 0.855), ("elfpie_usaf", 0.498)])

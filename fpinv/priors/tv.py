@@ -17,9 +17,9 @@ class Variation:
     """Call it on an object (batch, channel, rows, columns) for its weighted total variation (batch,)."""
 
     def __init__(self, problem: Problem) -> None:
-        self.weight = (
-            (4.0 if problem.dtype.is_complex else 2.5) * problem.strength * (problem.noise**2 + NOISE_FLOOR**2) ** 0.75
-        )
+        # A free margin takes up noise too, so there the residual understates it.
+        factor = 2.5 if problem.misfit.optics.grid == problem.misfit.optics.frame else 4.0
+        self.weight = factor * problem.strength * (problem.noise**2 + NOISE_FLOOR**2) ** 0.75
         self.planes = Planes(problem.guess, grey=True)
         self.costs = torch.tensor([1, CHROMA**2, CHROMA**2], device=problem.device)[:, None, None]
 

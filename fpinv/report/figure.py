@@ -100,13 +100,14 @@ def draw_report(result: Result, path: Path) -> None:
         rows, columns = (slice(length // 3, -(length // 3)) for length in field.shape[:2])
         show(axes[1], field[rows, columns], "amplitude, the middle third", limits)
     _draw_spectrum(result, axes[3])
-    axes[-2].plot(np.arange(1, len(result.losses) + 1), np.log10(np.abs(result.losses) + 1e-30))
+    positive = (result.losses > 0).all()  # a penalty may take the loss below zero
+    axes[-2].plot(np.arange(1, len(result.losses) + 1), np.log10(result.losses) if positive else result.losses)
     axes[-2].set_xlabel("step")
     axes[-2].set_title("loss", y=1)
     axes[-1].plot(np.log10(result.frame_residuals + 1e-30), ".")
     axes[-1].set_xlabel("frame")
     axes[-1].set_title("each frame's residual", y=1)
-    for plot in axes[-2:]:
+    for plot in axes[-2 if positive else -1 :]:
         logarithmic(plot)
     save(figure, path)
 

@@ -13,7 +13,7 @@ from fpinv.methods import Solver
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.optics import blur
 from fpinv.problem import Problem, initial_image, per_item
-from fpinv.radiometry import Sensor
+from fpinv.radiometry import Sensor, as_amplitudes
 from fpinv.result import Result
 from fpinv.solvers.driver import Monitor
 
@@ -27,10 +27,8 @@ def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.dev
         raise InputError(
             "a camera array's image has its frames' size and is solved whole; leave out --upsample and --tile"
         )
-    amplitudes = torch.stack([sensor.read(capture, device) for sensor, capture in zip(sensors, captures, strict=True)])
-    for values, capture in zip(amplitudes, captures, strict=True):
-        if capture.setup.frames.values == "intensity":
-            values.copy_(values.sign() * values.abs().sqrt())
+    pairs = zip(sensors, captures, strict=True)
+    amplitudes = torch.stack([as_amplitudes(sensor.read(capture, device), capture.setup) for sensor, capture in pairs])
     problem, unit = camera_problem(captures, amplitudes)
     centres = _images(problem.guess * per_item(unit))
     if options.noise_level is not None:

@@ -19,7 +19,7 @@ from fpinv.microscope.stages import descend_on, start
 from fpinv.physics.cameras import camera_noise
 from fpinv.physics.leds import Microscope
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
-from fpinv.radiometry import Sensor
+from fpinv.radiometry import Sensor, as_amplitudes
 from fpinv.solvers.driver import Monitor
 
 CPU = torch.device("cpu")
@@ -67,7 +67,7 @@ def inspect(capture: Capture) -> Inspection:
         *capture.notes,
     ]
     if cameras := capture.setup.cameras:
-        amplitudes = values if capture.setup.frames.values == "amplitude" else values.sign() * values.abs().sqrt()
+        amplitudes = as_amplitudes(values, capture.setup)
         centres, frames = cameras.centres()[:, ::-1] / (cameras.aperture_px / 2), amplitudes.square().nanmean(0)
         facts += [
             f"{1 - values.isnan().float().mean():.1%} of the pixels were measured, "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d, pad
+from torch.nn.functional import pad
 
 from fpinv.capture import Capture, Region
 from fpinv.errors import InputError
@@ -21,6 +21,17 @@ def as_tensor(stored: np.ndarray, device: torch.device) -> Tensor:
         return torch.from_numpy(np.array(stored, kind, order="C")).to(device).float()
 
 
+def measured_mean(values: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """`nanmean` over `axes` of values (...), but ten times as fast where nothing is NaN."""
+    mean = values.mean(axes)
+    return values.nanmean(axes) if mean.isnan().any() else mean
+
+
+def as_amplitudes(values: Tensor, setup: Setup) -> Tensor:
+    """A camera array's values (...) as amplitudes. Noise may take an intensity below zero, and keeps its sign."""
+    return values if setup.frames.values == "amplitude" else values.sign() * values.abs().sqrt()
+
+
 @dataclass(frozen=True)
 class Sensor:
     """Levels in the unit of the stored values, or of their squares where a microscope stored amplitudes."""
@@ -34,39 +45,43 @@ class Sensor:
         """From the frames themselves, where the setup is silent."""
         how, counts = capture.setup.frames, capture.frames.dtype.kind in "ui"
         stored = as_tensor(capture.stored(region), torch.device("cpu"))
-        finite = stored.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
-        if not finite.max() > 0:
+        peaks, lowest = stored.amax((2, 3)), stored.min()
+        if not (peaks.isfinite().all() and lowest.isfinite()):
+            peaks = stored.nan_to_num(-torch.inf, -torch.inf, -torch.inf).amax((2, 3))
+            lowest = stored.nan_to_num(torch.inf, torch.inf, torch.inf).min()
+        if not peaks.max() > 0:
             raise InputError(
                 f"{capture.name}: the frames hold no positive, finite value; check the exposure and the file"
             )
-        if finite.max() == stored.nan_to_num(torch.inf, torch.inf, torch.inf).min():
+        if peaks.max() == lowest:
             raise InputError(f"{capture.name}: every pixel has the same value; check the exposure and the file")
         if capture.setup.cameras and not counts:
             return cls(saturation=how.saturation_counts or np.inf)
-        saturation = how.saturation_counts or _pile_up(finite)
+        saturation = how.saturation_counts or _pile_up(stored[peaks > 0.9 * peaks.max()], float(peaks.max()))
         values = cls(saturation=saturation).values(capture, region, stored).flatten(0, 1).flatten(1)
-        means = values.nanmean(1)
+        means = measured_mean(values, (1,))
         darkest = values[means.argsort()[: max(1, int((~means.isnan()).sum()) // 10)]].flatten()
-        darkest = darkest[~darkest.isnan()]
-        darkest = darkest[:: len(darkest) // SAMPLE_PIXELS + 1].double()
-        if len(darkest) < 100 or not _has_dark_field(capture.setup, ~means.view(len(stored), -1)[0].isnan().numpy()):
+        sample = darkest.numpy()[~np.isnan(darkest.numpy())]
+        if len(sample) < 100 or not _has_dark_field(capture.setup, ~means.view(len(stored), -1)[0].isnan().numpy()):
             return cls(saturation=saturation)
         # Signal only adds light, so the darkest frames' lower tail is read noise about the dark level.
-        three_below, two_below = darkest.quantile(torch.tensor([0.00135, 0.02275]).double()).tolist()
+        sample = sample[:: len(sample) // SAMPLE_PIXELS + 1]
+        three_below, two_below, median = np.quantile(sample, [0.00135, 0.02275, 0.5]).tolist()
         spread = two_below - three_below
-        dark = min(two_below + 2 * spread, float(darkest.median()))
+        dark = min(two_below + 2 * spread, median)
         stated = how.dark_counts is not None or capture.dark is not None
         return cls(0.0 if stated else max(dark, 0.0), max(spread, 0.5 if counts else 0.0), saturation)
 
     def values(self, capture: Capture, region: Region | None, stored: Tensor) -> Tensor:
         """`stored` (channel, frames, rows, columns), which is `region` of the capture, above the dark level.
+        It is changed in place.
 
         NaN marks what was not measured or cannot be trusted. A microscope's amplitudes become intensities.
         """
         how = capture.setup.frames
-        values = stored.nan_to_num(torch.nan, torch.nan, torch.nan)
+        values = stored if stored.sum().isfinite() else stored.nan_to_num_(torch.nan, torch.nan, torch.nan)
         if self.saturation < np.inf:
-            values.masked_fill_(stored >= self.saturation, torch.nan)
+            values.masked_fill_(values >= self.saturation, torch.nan)
         if (dark := capture.dark_frame(region)) is not None:
             values -= as_tensor(dark, stored.device)
         elif how.dark_counts:
@@ -77,7 +92,7 @@ class Sensor:
             values[:, torch.from_numpy(unused)] = torch.nan
         if how.values == "amplitude" and not capture.setup.cameras:
             values *= values.abs()
-        return values.sub_(self.dark)
+        return values.sub_(self.dark) if self.dark else values
 
     def dark_level(self, capture: Capture) -> float:
         """Stated and estimated together, on average."""
@@ -110,24 +125,21 @@ def _has_dark_field(setup: Setup, measured: np.ndarray) -> bool:
     return bool((radii[measured] > 1.15).sum() >= 0.1 * measured.sum())
 
 
-def _pile_up(stored: Tensor) -> float:
-    """The largest of the values (...), if far more pixels have it than the values just below; else infinity."""
-    top = stored.max()
-    near = stored[stored > 0.9 * top]
-    at_top = int((near == top).sum())
-    levels = len(near.unique())
-    return float(top) if at_top > 3 and levels > 2 and at_top > 3 * (len(near) - at_top) / (levels - 1) else np.inf
+def _pile_up(stored: Tensor, top: float) -> float:
+    """`top`, the largest of the values (...), if far more pixels have it than the values just below; else infinity."""
+    near = stored.numpy()[(stored.numpy() > 0.9 * top) & (stored.numpy() <= top)]
+    at_top, levels = int((near == top).sum()), len(np.unique(near))
+    return top if at_top > 3 and levels > 2 and at_top > 3 * (len(near) - at_top) / (levels - 1) else np.inf
 
 
 def hot_pixels(intensities: Tensor, read_noise: float) -> Tensor:
     """Which pixels (batch, rows, columns) of frames (batch, frames, rows, columns) are lit even in the darkest
     frames while their neighbours are not, as nothing that came through the lens can be."""
-    darkest = intensities.nanmean((2, 3)).argsort(1)[:, : max(3, min(8, intensities.shape[1] // 8))]
+    darkest = measured_mean(intensities, (2, 3)).argsort(1)[:, : max(3, min(8, intensities.shape[1] // 8))]
     floor = intensities.take_along_dim(darkest[..., None, None], 1).nan_to_num(torch.inf).amin(1, keepdim=True)
     padded = pad(floor.nan_to_num(0, 0), (1, 1, 1, 1), mode="reflect")
-    neighbours = torch.maximum(
-        max_pool2d(padded, (1, 3), 1)[..., :-2, :].maximum(max_pool2d(padded, (1, 3), 1)[..., 2:, :]),
-        padded[..., 1:-1, :-2].maximum(padded[..., 1:-1, 2:]),
-    )
+    sides = padded[..., :-2].maximum(padded[..., 2:])
+    lines = sides.maximum(padded[..., 1:-1])
+    neighbours = lines[..., :-2, :].maximum(lines[..., 2:, :]).maximum(sides[..., 1:-1, :])
     typical = floor.nan_to_num(0, 0).abs().mean((2, 3), keepdim=True)
     return (floor.isfinite() & (floor > 8 * neighbours.clamp_min(0) + 8 * (read_noise + typical)))[:, 0]

@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 
 import fpinv
 from benchmarks import literal
+from fpinv.physics import pupil
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.misfit import Measurements, Misfit, amplitude, poisson
 from fpinv.physics.optics import resample, to_image, to_spectrum
-from fpinv.physics.pupil import MODES, series
+from fpinv.physics.pupil import MODES, pupils
+from fpinv.priors.tv import RoundedVariation
 from fpinv.setup import Cameras, Setup
 
 CPU = torch.device("cpu")
@@ -141,8 +143,23 @@ def test_the_spectral_gradient_is_the_gradient_s_spectrum():
 
 def test_zernike_modes_are_orthonormal():
     line = torch.linspace(-1, 1, 601).expand(len(MODES), 1, -1)
-    modes = series(torch.eye(len(MODES)), line, line)[:, 0, line[0].T ** 2 + line[0] ** 2 <= 1]
+    eye, inside = torch.eye(len(MODES)), line[0].T ** 2 + line[0] ** 2 < 0.9999
+    modes = 10 * pupils(eye / 10, 0 * eye, torch.ones(len(MODES), 1), line, line, None).angle()[:, 0, inside]
     assert torch.allclose(modes @ modes.T / modes.shape[1], torch.eye(len(MODES)), atol=0.01)
+
+
+def test_the_pupils_gradient_equals_finite_differences(monkeypatch):
+    monkeypatch.setattr(pupil, "_monomials", lambda device, single=pupil._monomials: single(device).double())
+    torch.manual_seed(0)
+    series = [0.05 * torch.randn(2, len(MODES)) for _ in range(2)]
+    places = [2.2 * torch.rand(2, 3, length) - 1.1 for length in (4, 5)]
+    arguments = [*series, 1 + torch.rand(2, 3), *places, torch.full((2, 1, 1), 3.0)]
+    assert torch.autograd.gradcheck(pupils, [each.double().requires_grad_() for each in arguments], fast_mode=True)
+
+
+def test_the_variation_s_gradient_equals_finite_differences():
+    planes = torch.rand(2, 2, 3, 5, 6, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
+    assert torch.autograd.gradcheck(lambda each: RoundedVariation.apply(each, 0.1), [planes.requires_grad_()])
 
 
 @quick

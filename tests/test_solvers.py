@@ -31,7 +31,7 @@ class Smooth(fpinv.Prior):
 
 def test_lbfgs_solves_each_item_of_a_batch():
     point, targets = torch.zeros(3, 2, requires_grad=True), torch.tensor([1.0, -0.5, 1.5])
-    optimiser = BatchedLBFGS([point])
+    optimiser = BatchedLBFGS([point], 60)
     for _ in range(200):
         loss = (targets - point[:, 0]) ** 2 + 100 * (point[:, 1] - point[:, 0] ** 2) ** 2
         optimiser.step(loss.detach(), torch.autograd.grad(loss.sum(), point))

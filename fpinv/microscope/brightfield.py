@@ -112,7 +112,7 @@ def align(
         unknown[5] = bowls[explained(candidate[None], trials, RIM_WIDTHS[0], 300).argmax()]
     start = unknowns.clone()
     for rim in RIM_WIDTHS:
-        optimiser = BatchedLBFGS([unknowns.requires_grad_()])
+        optimiser = BatchedLBFGS([unknowns.requires_grad_()], STEPS)
         for _ in range(STEPS):
             with torch.enable_grad():
                 loss = 20 * (1 - explained(sines, unknowns, rim) + PULL * (unknowns - start).square().sum(1))

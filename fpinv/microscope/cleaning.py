@@ -11,7 +11,7 @@ from fpinv.capture import Capture, Region
 from fpinv.errors import InputError
 from fpinv.microscope.scene import INNER, Scene
 from fpinv.physics.leds import Microscope
-from fpinv.radiometry import Sensor, exposures, hot_pixels
+from fpinv.radiometry import Sensor, exposures, hot_pixels, measured_mean
 
 FLOOR_IN_READ_NOISES = 3  # added before the root is taken, which evens out the noise of dark and bright pixels
 SAMPLE_SIDE = 480  # levels are estimated on frames up to this side, and on half of it for larger ones
@@ -42,22 +42,21 @@ class Cleaner:
         region = middle(capture.size, SAMPLE_SIDE if whole else SAMPLE_SIDE // 2)
         sensor = Sensor.estimate(capture, region)
         values = sensor.read(capture, torch.device("cpu"), region)[0]
-        levels = values.nanmean((1, 2))
+        levels = measured_mean(values, (1, 2))
         bright = float(levels.nan_to_num(0).max())
         if (~levels.isnan()).sum() < 2 or not bright > 0:
             raise InputError(
                 f"{capture.name}: fewer than two frames hold usable light; check the exposure and the setup"
             )
-        clipped = (torch.from_numpy(capture.stored(region)[0] >= sensor.saturation)).float().mean((1, 2))
-        if clipped[microscope.radii()[0].cpu() <= microscope.radii().min().cpu() + microscope.widest_na].min() > 0.9:
+        radii = microscope.radii()[0].cpu()
+        inner = capture.stored(region)[0, (radii <= radii.min() + microscope.widest_na).numpy()]
+        if (inner >= sensor.saturation).mean((1, 2)).min() > 0.9:
             raise InputError(f"{capture.name}: the bright-field frames are saturated; capture them with less exposure")
         levels = (levels / bright).float()
         dead = _dead(levels, microscope.mapped(Tensor.cpu), sensor.read_noise / bright)
         # Of a field that is wider than the sample, a frame may hold something elsewhere.
-        empty = _empty(values.div_(bright)) & whole
-        return cls(
-            capture, sensor, bright, levels, dead, empty & (microscope.radii()[0].cpu() > INNER * microscope.widest_na)
-        )
+        empty = _empty(values.div_(bright), radii > INNER * microscope.widest_na) if whole else torch.zeros_like(dead)
+        return cls(capture, sensor, bright, levels, dead, empty)
 
     def floor(self) -> Tensor:
         """(1, frames), in the solver's unit of intensity."""
@@ -89,9 +88,9 @@ class Cleaner:
     def scene(self, regions: Sequence[Region | None], microscope: Microscope) -> Scene:
         """One item for each region; they must be of one size."""
         device = microscope.sines.device
-        intensities = torch.cat([self.sensor.read(self.capture, device, region) for region in regions]).div_(
-            self.bright
-        )
+        parts = [self.sensor.read(self.capture, device, region) for region in regions]
+        intensities = (torch.cat(parts) if parts[1:] else parts[0]).div_(self.bright)
+        del parts
         noise = self.sensor.read_noise / self.bright
         if (hot := hot_pixels(intensities, noise)).any():
             intensities.masked_fill_(hot[:, None], torch.nan)
@@ -107,8 +106,10 @@ def _vignetted(intensities: Tensor, microscope: Microscope) -> Tensor:
     """Which of frames (batch, frames, rows, columns) are lit from near the pupil's rim, and brighten from one side
     to the other against the bright field: (batch, frames)."""
     rows, columns = (length // 4 for length in intensities.shape[2:])
-    blocks = intensities[..., : 4 * rows, : 4 * columns].unflatten(3, (4, -1)).unflatten(2, (4, -1)).nanmean((3, 5))
     radii = microscope.radii() / microscope.na[:, None]
+    near = (radii.amin(0) < max(1, float(radii.min())) + 0.3).nonzero()[:, 0]
+    quarters = intensities[:, near, : 4 * rows, : 4 * columns].unflatten(3, (4, -1)).unflatten(2, (4, -1))
+    blocks = intensities.new_full((*radii.shape, 4, 4), torch.nan).index_copy_(1, near, measured_mean(quarters, (3, 5)))
     radii = radii.where(~blocks.sum((2, 3)).isnan(), torch.inf)
     innermost = radii <= radii.amin(1, keepdim=True) + 0.3
     lit = blocks / blocks.where(innermost[..., None, None], torch.nan).nanmean(1, keepdim=True)
@@ -117,16 +118,20 @@ def _vignetted(intensities: Tensor, microscope: Microscope) -> Tensor:
     return (change > VIGNETTING) & ((radii - 1).abs() < 0.3)
 
 
-def _empty(intensities: Tensor) -> Tensor:
-    """Which of frames (frames, rows, columns) vary no more than the quietest do, and have neighbouring pixels that
-    are unrelated, as nothing that came through the lens has. Fitting such frames only adds grain."""
-    statistics = []
-    for frame in intensities:
-        centred = frame - frame.nanmean()
-        variance, products = centred.square().nanmean(), centred[1:, 1:] * (centred[:-1, 1:] + centred[1:, :-1])
-        statistics.append((variance, products.nansum() / (variance * (2 * (~products.isnan()).sum()).sqrt())))
-    variances, significance = torch.tensor(statistics).T
-    return (variances <= QUIET * variances.nanquantile(0.1)) & ~(significance > SIGNIFICANT)
+def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:
+    """Which `candidates` (frames,) of frames (frames, rows, columns) vary no more than the quietest do, and have
+    neighbouring pixels that are unrelated, as nothing that came through the lens has. Fitting them only adds grain."""
+    means = measured_mean(intensities, (1, 2))
+    variances = torch.stack(
+        [measured_mean((frame - mean).square_(), (0, 1)) for frame, mean in zip(intensities, means, strict=True)]
+    )
+    empty = candidates & (variances <= QUIET * variances.nanquantile(0.1))
+    for index in empty.nonzero()[:, 0].tolist():
+        centred = intensities[index] - means[index]
+        products = centred[1:, 1:] * (centred[:-1, 1:] + centred[1:, :-1])
+        spread = variances[index] * (2 * (~products.isnan()).count_nonzero()).sqrt()
+        empty[index] = not products.nansum() / spread > SIGNIFICANT
+    return empty
 
 
 def _dead(levels: Tensor, microscope: Microscope, read_noise: float) -> Tensor:

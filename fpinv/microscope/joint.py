@@ -90,7 +90,7 @@ def _stiffness(problem: Problem, scene: Scene, frames: Tensor, grids: Grids) -> 
     microscope, optics, data = scene.microscope.showing(frames), problem.misfit.optics, problem.misfit.data
     energy = power(to_spectrum(problem.guess))
     counts = data.counts().repeat_interleave(optics.per_frame, 1)[..., None, None]
-    energy_seen = optics.crop(energy, optics.bins(energy, slice(None)))[:, 0] * counts
+    energy_seen = optics.crop(energy)[:, 0] * counts
     # A frame does not feel the phase of its undiffracted light, which is in the few brightest bins.
     diffracted = energy_seen.minimum(energy.flatten(1).topk(25).values[:, -1, None, None, None] * counts)
     passed = power(optics.pupils)

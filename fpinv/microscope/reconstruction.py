@@ -132,7 +132,7 @@ class Plan:
         sines = found.sines[0] - torch.tensor(wavefront.tilt)
         across = torch.linspace(-1.05, 1.05, PUPIL_PICTURE)[None, None] * found.na
         setup = _corrected_setup(capture, found, sines) if self.calibration.changed else capture.setup
-        pupil, aberration = found.pupils(across, across, 1.0, found.widest_na / PUPIL_PICTURE), None
+        pupil, aberration = found.pupils(across, across, torch.ones(1, 1), found.widest_na / PUPIL_PICTURE), None
         if solved.aberration is not None:
             aberration = solved.aberration[item, 0].cpu()
             rows, columns = (torch.linspace(0, length - 1, PUPIL_PICTURE).round().long() for length in aberration.shape)

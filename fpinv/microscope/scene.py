@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor
 
 from fpinv.microscope.levelling import Wavefront
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.misfit import Measurements, Misfit
-from fpinv.physics.optics import resample, surrounded
+from fpinv.physics.optics import fast_length, resample, surrounded
 from fpinv.physics.pupil import DEFOCUS
 from fpinv.problem import Problem
 
@@ -85,11 +84,11 @@ class Scene:
     def grids(self, frames: Tensor, upsample: int | None = None) -> Grids:
         """Without `upsample`, the object's grid is just fine enough for `frames` (count,)."""
         frame = (self.amplitudes.shape[2], self.amplitudes.shape[3])
-        rows, columns = (next_fast_len(length + self.margin, real=True) if self.margin else length for length in frame)
+        rows, columns = (fast_length(length + self.margin) if self.margin else length for length in frame)
         if upsample:
             return Grids(frame, (rows, columns), (rows * upsample, columns * upsample))
         band = 1.04 * self.microscope.showing(frames).band()
-        fine_rows, fine_columns = (next_fast_len(math.ceil(band * length) + 4, real=True) for length in (rows, columns))
+        fine_rows, fine_columns = (fast_length(math.ceil(band * length) + 4) for length in (rows, columns))
         return Grids(frame, (rows, columns), (fine_rows, fine_columns))
 
     def problem(self, frames: Tensor, grids: Grids, guess: Tensor | None = None) -> Problem:

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from fpinv.physics.optics import Optics, Size
-from fpinv.physics.pupil import MODES, defocus_modes, series
+from fpinv.physics.pupil import MODES, defocus_modes, pupils
 from fpinv.setup import Setup
 
 RIM_WIDTH_BINS = 0.6
@@ -110,25 +110,17 @@ class Microscope:
             steps = torch.arange(length, device=centres.device)
             corners.append(corner.long())
             offsets.append(((corner - centres)[..., None] + steps) / per_sine[axis])
-        gains = (self.gains[:, leds] * on).flatten(1)[..., None, None]
-        pupils = self.pupils(offsets[0], offsets[1], gains, RIM_WIDTH_BINS / math.sqrt(per_sine[0] * per_sine[1]))
-        return Optics(grids.shape, grids.grid, grids.frame, torch.stack(corners, 2), pupils, leds.shape[1])
+        gains = (self.gains[:, leds] * on).flatten(1)
+        passed = self.pupils(offsets[0], offsets[1], gains, RIM_WIDTH_BINS / math.sqrt(per_sine[0] * per_sine[1]))
+        return Optics(grids.shape, grids.grid, grids.frame, torch.stack(corners, 2), passed, leds.shape[1])
 
     def intensities(self, field: Tensor, grids: Grids) -> Tensor:
         """A field (batch, 1, *grids.shape) to its frames (batch, 1, frames, *grids.frame)."""
         return self.optics(grids).intensities(field)
 
-    def pupils(self, down: Tensor, across: Tensor, gains: Tensor | float, rim_width: float) -> Tensor:
+    def pupils(self, down: Tensor, across: Tensor, gains: Tensor, rim_width: float) -> Tensor:
         """(batch, windows, height, width), over sines `down` (batch, windows, height) and `across` (batch, windows,
-        width). `gains` broadcasts against the result; `rim_width` is a sine."""
+        width), with `gains` (batch, windows). `rim_width` is a sine."""
         na = self.na[:, None, None]
-        down, across = down / na, across / na
-        squared = (down.square() + 1e-12)[..., None] + across.square()[..., None, :]
-        if self.rim == Rim.SOFT:
-            slope = (na / rim_width)[..., None]
-            disc = torch.addcmul(slope + 0.5, squared.sqrt(), slope, value=-1).clamp(0, 1)
-        else:
-            disc = (squared <= 1).float()
-        size = disc * gains * series(self.fading, down, across).clamp_max(2).exp()
-        phase = series(self.phase, down, across)
-        return torch.complex(size * phase.cos(), size * phase.sin())
+        slope = na / rim_width if self.rim == Rim.SOFT else None
+        return pupils(self.phase, self.fading, gains, down / na, across / na, slope)

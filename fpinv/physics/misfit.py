@@ -12,23 +12,24 @@ from fpinv.physics.optics import Optics, mirror, to_spectrum
 TINY = 1e-14  # added to intensities, so that the gradient is finite where the field is zero
 SPARSE_BELOW = 0.45  # a smaller share of measured pixels is cheaper to gather than to mask
 
-# (predicted intensity, measured amplitude), both (..., samples), to each sample's loss and to twice its derivative
-# by the intensity, which times a field is that field's gradient. The intensity may be overwritten.
+# (predicted intensity, measured amplitude), both (..., samples), to twice each sample's loss and twice its
+# derivative by the intensity, which times a field is that field's gradient. The intensity may be overwritten.
 Likelihood = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 def amplitude(intensity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
     """Half the squared difference of amplitudes."""
-    predicted = intensity.sqrt_()
-    error = predicted - measured
-    return error.square().mul_(0.5), error.div_(predicted)
+    inverse = intensity.rsqrt()
+    error = intensity.mul_(inverse).sub_(measured)
+    slopes = inverse.mul_(error)
+    return error.square_(), slopes
 
 
 def poisson(intensity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
     """The Poisson deviance, scaled to agree with `amplitude` near the fit."""
     counts = measured.clamp_min(0).square_()
     ratio = counts / intensity
-    return (intensity - counts + torch.xlogy(counts, ratio)) / 4, (1 - ratio) / 2
+    return (intensity - counts + torch.xlogy(counts, ratio)) / 2, (1 - ratio) / 2
 
 
 LIKELIHOODS: dict[str, Likelihood] = {"amplitude": amplitude, "poisson": poisson}
@@ -133,7 +134,7 @@ class Misfit:
         floor = TINY if self.background is None else self.background[:, None, frames, None] + TINY
         losses, slopes = self.likelihood(optics.incoherent_sum(fields).add_(floor), self.data.amplitudes[:, :, frames])
         weights = self.data.weights[:, :, frames]
-        losses = losses.mul_(weights).sum((1, 3))
+        losses = (losses.sum(3, keepdim=True) if weights.shape[3] == 1 else losses).mul_(weights).sum((1, 3)) / 2
         if not gradient:
             return losses, crops, slopes
         fields.unflatten(2, (-1, optics.per_frame)).mul_(slopes.mul_(weights)[:, :, :, None])
@@ -154,12 +155,11 @@ class Misfit:
         gradient = any(wanted is not None for wanted in (by_spectrum, by_pupils, by_background))
         for frames in optics.chunks(spectrum.shape[0] * spectrum.shape[1]):
             windows = optics.windows_of(frames)
-            bins, pupils = optics.bins(spectrum, windows), optics.pupils[:, None, windows]
-            crops = optics.crop(spectrum, bins)
+            crops, pupils = optics.crop(spectrum, windows), optics.pupils[:, None, windows]
             losses, back, slopes = self.compare(crops * pupils, frames, gradient)
             parts.append(losses)
             if by_spectrum is not None:
-                optics.add(by_spectrum, bins, pupils.conj() * back)
+                optics.add(by_spectrum, windows, pupils.conj() * back)
             if by_pupils is not None:
                 by_pupils[:, windows] = (crops.conj() * back).sum(1)
             if by_background is not None:

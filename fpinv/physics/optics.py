@@ -1,5 +1,6 @@
 """The linear operator from an object to its fields on the camera, and its adjoint."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,18 @@ Size = tuple[int, int]
 
 CPU_CHUNK = 2**17  # pixels for each thread: a chunk's fields stay in the cache
 GPU_CHUNK = 2**26
+PRUNED_BELOW = 1.62  # the share of the columns in a window, plus that of the rows in a frame
+
+
+def chunks(count: int, pixels: int, device: torch.device) -> Iterator[slice]:
+    """Runs of `count` things of so many `pixels` each, that are best worked on together."""
+    step = max(1, (GPU_CHUNK if device.type == "cuda" else CPU_CHUNK * torch.get_num_threads()) // pixels)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def fast_length(length: int) -> int:
+    """The next length that transforms quickly: four times a number whose prime factors are at most 7."""
+    return next(4 * quarter for quarter in itertools.count(-(-length // 4)) if 210**16 % quarter == 0)
 
 
 def to_spectrum(image: Tensor) -> Tensor:
@@ -46,7 +59,8 @@ def surrounded(image: Tensor, grid: Size, change: Callable[[Tensor], Tensor] = l
 
 def power(field: Tensor) -> Tensor:
     """|field|^2 for a complex tensor of any shape; several times faster than `abs`."""
-    return torch.addcmul(field.real.square(), field.imag, field.imag)
+    squares = torch.view_as_real(field.resolve_conj()).square()
+    return squares[..., 0] + squares[..., 1]
 
 
 def squared_norm(images: Tensor) -> Tensor:
@@ -105,9 +119,13 @@ class Optics:
 
     def chunks(self, images: int) -> Iterator[slice]:
         """Runs of frames that are best transformed together, for `images` = batch x channel."""
-        budget = GPU_CHUNK if self.pupils.is_cuda else CPU_CHUNK * torch.get_num_threads()
-        step = max(1, budget // (images * self.per_frame * self.grid[0] * self.grid[1]))
-        return (slice(start, min(start + step, self.frames)) for start in range(0, self.frames, step))
+        return chunks(self.frames, images * self.per_frame * self.grid[0] * self.grid[1], self.pupils.device)
+
+    @cached_property
+    def _places(self) -> list[list[int]] | None:
+        """The corners as numbers, where windows are best taken as slices: a CPU copies those five times as fast as
+        it gathers."""
+        return self.corners[0].tolist() if len(self.corners) == 1 and self.corners.is_cpu else None
 
     @cached_property
     def _starts(self) -> Tensor:
@@ -118,26 +136,44 @@ class Optics:
         down, across = (torch.arange(length, device=self.corners.device) for length in self.pupils.shape[-2:])
         return (down[:, None] * self.shape[1] + across).flatten()
 
-    def bins(self, spectrum: Tensor, windows: slice) -> Tensor:
+    def _bins(self, spectrum: Tensor, windows: slice) -> Tensor:
         """Where `windows` lie in a flattened spectrum (batch, channel, rows, columns): (batch, channel, bins)."""
         return (self._starts[:, windows] + self._offsets).flatten(1)[:, None].expand(*spectrum.shape[:2], -1)
 
-    def crop(self, spectrum: Tensor, bins: Tensor) -> Tensor:
-        """(batch, channel, rows, columns) to (batch, channel, windows, height, width)."""
-        return spectrum.flatten(2).gather(2, bins).unflatten(2, (-1, *self.pupils.shape[-2:]))
+    def _slices(self, spectrum: Tensor, places: list[list[int]]) -> list[Tensor]:
+        height, width = self.pupils.shape[-2:]
+        return [spectrum[..., top : top + height, left : left + width] for top, left in places]
 
-    def add(self, spectrum: Tensor, bins: Tensor, crops: Tensor) -> None:
+    def crop(self, spectrum: Tensor, windows: slice = slice(None)) -> Tensor:
+        """(batch, channel, rows, columns) to a copy of its windows (batch, channel, windows, height, width)."""
+        if self._places and not (spectrum.requires_grad and torch.is_grad_enabled()):
+            return torch.stack(self._slices(spectrum, self._places[windows]), 2)
+        return spectrum.flatten(2).gather(2, self._bins(spectrum, windows)).unflatten(2, (-1, *self.pupils.shape[-2:]))
+
+    def add(self, spectrum: Tensor, windows: slice, crops: Tensor) -> None:
         """The adjoint of `crop`, added to `spectrum` in place."""
-        spectrum.view(*spectrum.shape[:2], -1).scatter_add_(2, bins, crops.flatten(2))
+        if self._places and not crops.requires_grad:
+            for window, crop in zip(self._slices(spectrum, self._places[windows]), crops.unbind(2), strict=True):
+                window += crop
+        else:
+            spectrum.view(*spectrum.shape[:2], -1).scatter_add_(2, self._bins(spectrum, windows), crops.flatten(2))
+
+    @cached_property
+    def _pruned(self) -> bool:
+        """Whether enough lines hold only zeros, or are not seen, to pay for transforming one axis at a time."""
+        return self.pupils.shape[-1] / self.grid[1] + self.frame[0] / self.grid[0] < PRUNED_BELOW
 
     def propagate(self, crops: Tensor, pixels: Tensor | None = None) -> Tensor:
         """(batch, channel, windows, height, width) to fields (batch, channel, windows, samples).
 
         `pixels` (batch, 1, windows, samples) indexes the flattened frame; None takes every pixel.
-        One axis at a time, so that no transform runs over columns that hold only zeros.
         """
-        columns = ifft(crops.mT, self.grid[0], -1, "forward").mT[..., : self.frame[0], :]
-        fields = ifft(columns, self.grid[1], -1, "forward")[..., : self.frame[1]].flatten(-2)
+        if self._pruned:
+            columns = ifft(crops.mT, self.grid[0], -1, "forward").mT[..., : self.frame[0], :]
+            fields = ifft(columns, self.grid[1], -1, "forward")
+        else:
+            fields = ifft2(crops, self.grid, norm="forward")
+        fields = fields[..., : self.frame[0], : self.frame[1]].flatten(-2)
         return fields if pixels is None else fields.gather(3, pixels.expand(*fields.shape[:3], -1))
 
     def backpropagate(self, fields: Tensor, pixels: Tensor | None = None) -> Tensor:
@@ -145,15 +181,16 @@ class Optics:
         if pixels is not None:
             blank = fields.new_zeros(*fields.shape[:3], self.frame[0] * self.frame[1])
             fields = blank.scatter_add_(3, pixels.expand_as(fields), fields)
-        height, width = self.pupils.shape[-2:]
-        columns = fft(fields.unflatten(3, self.frame), self.grid[1], -1)[..., :width]
-        return fft(columns, self.grid[0], -2)[..., :height, :]
+        fields, (height, width) = fields.unflatten(3, self.frame), self.pupils.shape[-2:]
+        if self._pruned:
+            return fft(fft(fields, self.grid[1], -1)[..., :width], self.grid[0], -2)[..., :height, :]
+        return fft2(fields, self.grid)[..., :height, :width]
 
     def _fields(self, image: Tensor, pixels: Tensor | None) -> Iterator[Tensor]:
         spectrum = to_spectrum(image)
         for frames in self.chunks(image.shape[0] * image.shape[1]):
             windows = self.windows_of(frames)
-            crops = self.crop(spectrum, self.bins(spectrum, windows)) * self.pupils[:, None, windows]
+            crops = self.crop(spectrum, windows) * self.pupils[:, None, windows]
             yield self.propagate(crops, None if pixels is None else pixels[:, :, windows])
 
     def forward(self, image: Tensor, pixels: Tensor | None = None) -> Tensor:
@@ -166,7 +203,7 @@ class Optics:
         for frames in self.chunks(fields.shape[0] * fields.shape[1]):
             windows = self.windows_of(frames)
             crops = self.backpropagate(fields[:, :, windows], None if pixels is None else pixels[:, :, windows])
-            self.add(spectrum, self.bins(spectrum, windows), crops * self.pupils[:, None, windows].conj())
+            self.add(spectrum, windows, crops * self.pupils[:, None, windows].conj())
         image = to_image(spectrum) / (self.shape[0] * self.shape[1])
         return image.real if self.real else image
 
@@ -183,9 +220,11 @@ class Optics:
 
         `weights` (batch, frames) counts each frame that many times.
         """
-        passed = power(self.pupils.detach())
-        if weights is not None:
-            passed = passed * weights.repeat_interleave(self.per_frame, 1)[..., None, None]
-        count = passed.new_zeros(max(len(passed), len(self.corners)), 1, *self.shape)
-        self.add(count, self.bins(count, slice(None)), passed.expand(len(count), -1, -1, -1)[:, None])
+        pupils = self.pupils.detach()
+        weights = pupils.real.new_ones(1, self.frames) if weights is None else weights
+        weights = weights.repeat_interleave(self.per_frame, 1)[..., None, None]
+        count = weights.new_zeros(max(len(weights), len(pupils), len(self.corners)), 1, *self.shape)
+        for windows in map(self.windows_of, self.chunks(len(count))):
+            passed = power(pupils[:, windows]) * weights[:, windows]
+            self.add(count, windows, passed.expand(len(count), -1, -1, -1)[:, None])
         return (count + mirror(count)) / 2 if self.real else count

@@ -2,12 +2,17 @@
 
 import math
 from functools import cache
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fpinv.physics.optics import chunks
+
 DEGREE = 6
+MAX_DOUBLINGS = 30  # of the transmission, whose series may grow without bound outside the disc
 # (radial order, azimuthal frequency) in ANSI order. Piston and tilt only move the object, so they are left out.
 MODES = [(order, turns) for order in range(2, DEGREE + 1) for turns in range(-order, order + 1, 2)]
 DEFOCUS = MODES.index((2, 0))
@@ -35,12 +40,65 @@ def _monomials(device: torch.device) -> Tensor:
     return torch.tensor(inverse @ values @ inverse.T, dtype=torch.float32, device=device)
 
 
-def series(coefficients: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Sum modes with `coefficients` (batch, modes) over grids of rows `down` (batch, grids, height) and columns
-    `across` (batch, grids, width), in pupil radii. Returns (batch, grids, height, width)."""
-    polynomial = torch.tensordot(coefficients, _monomials(coefficients.device), 1)[:, None]
-    exponents = torch.arange(DEGREE + 1, device=coefficients.device)
-    return down[..., None] ** exponents @ polynomial @ (across[..., None] ** exponents).mT
+def _powers(places: Tensor) -> Tensor:
+    """(...) to (..., DEGREE + 1)."""
+    return torch.stack(list(accumulate([places] * DEGREE, torch.mul, initial=torch.ones_like(places))), -1)
+
+
+def pupils(phase: Tensor, fading: Tensor, gains: Tensor, down: Tensor, across: Tensor, slope: Tensor | None) -> Tensor:
+    """Complex pupils (batch, windows, height, width), over rows `down` (batch, windows, height) and columns `across`
+    (batch, windows, width), in pupil radii. Differentiable, once, in every tensor.
+
+    `phase` and `fading` (batch, modes) are series, and `gains` (batch, windows) scale the amplitude. The rim falls
+    by `slope` (batch, 1, 1) for each radius, or is sharp if that is None.
+    """
+    polynomials = torch.tensordot(torch.stack([fading, phase]), _monomials(phase.device), 1)[:, :, None]
+    rim = (1 - down.square(), -across.square())
+    if slope is not None:
+        rim = (rim[0] * slope / 2 + 0.5, rim[1] * slope / 2)
+    return _Pupils.apply(_powers(down) @ polynomials, _powers(across), gains, *rim, slope is not None)
+
+
+class _Pupils(torch.autograd.Function):
+    """A pupil is an exponential, so its gradient needs only the pupil itself, and every term of its logarithm is
+    a product or a sum of a row's part and a column's. Autograd would keep a dozen arrays of the pupils' size."""
+
+    @staticmethod
+    def forward(
+        context: Any, rows: Tensor, columns: Tensor, gains: Tensor, rim_rows: Tensor, rim_columns: Tensor, soft: bool
+    ) -> Tensor:
+        """`rows` (2, batch, windows, height, terms) times `columns` (batch, windows, width, terms) gives the fading
+        and the phase. `rim_rows` (batch, windows, height) plus `rim_columns` is positive inside the disc."""
+        out = rows.new_empty(*rim_rows.shape, columns.shape[2], dtype=rows.dtype.to_complex())
+        ideal = rows.is_cpu and not rows.any()
+        for run in chunks(out.shape[1], out[:, 0].numel(), out.device):
+            disc = rim_rows[:, run, :, None] + rim_columns[:, run, None]
+            size = (disc.clamp_(0, 1) if soft else disc.ge_(0)).mul_(gains[:, run, None, None])
+            if ideal:
+                out[:, run] = size
+                continue
+            fading, phase = rows[:, :, run] @ columns[:, run].mT
+            size *= fading.mul_(1 / math.log(2)).clamp_max_(MAX_DOUBLINGS).exp2_()
+            out[:, run] = torch.complex(phase.cos().mul_(size), phase.sin_().mul_(size))
+        context.save_for_backward(rows, columns, gains, rim_rows, rim_columns, out)
+        context.soft = soft
+        return out
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, by_pupils: Tensor) -> tuple[Tensor | None, ...]:
+        rows, columns, gains, rim_rows, rim_columns, out = context.saved_tensors
+        by_rows, by_columns, by_rim_rows, by_rim_columns = map(torch.zeros_like, (rows, columns, rim_rows, rim_columns))
+        for run in chunks(out.shape[1], out[:, 0].numel(), out.device):
+            by_logarithm = torch.view_as_real(by_pupils[:, run] * out[:, run].conj()).movedim(4, 0).contiguous()
+            by_rows[:, :, run] = by_logarithm @ columns[:, run]
+            by_columns[:, run] = (rows[:, :, run].mT @ by_logarithm).sum(0).mT
+            if context.soft:
+                disc = rim_rows[:, run, :, None] + rim_columns[:, run, None]
+                by_disc = by_logarithm[0].div_(disc.clamp_min_(1e-6)).mul_(disc.lt_(1))
+                by_rim_rows[:, run], by_rim_columns[:, run] = by_disc.sum(3), by_disc.sum(2)
+        by_gains = (by_rows[0, ..., 0].sum(2) / gains).nan_to_num(0)
+        return by_rows, by_columns, by_gains, by_rim_rows, by_rim_columns, None
 
 
 def defocus_modes(na: float, wavelength_um: float) -> Tensor:

@@ -21,8 +21,7 @@ class Planes:
         """`guess` is (batch, channel, rows, columns)."""
         self.carrier, self.mixing, self.gain = None, None, FIELD_GAIN if guess.is_complex() else 1.0
         if guess.is_complex():
-            slow = blur(guess, SLOW_PHASE_PX)
-            self.carrier = torch.polar(torch.full_like(slow.real, self.gain), -slow.angle())
+            self.carrier = self.gain * (blur(guess, SLOW_PHASE_PX) + 1e-9).sgn().conj()
             self.count, offsets = 2, [0, 0.5]
         elif grey and guess.shape[1] == 3:
             mixing = torch.tensor([[1.0, 1, 1], [1, 0, -1], [1, -2, 1]], device=guess.device)
@@ -35,8 +34,7 @@ class Planes:
     def of(self, image: Tensor) -> Tensor:
         """(batch, channel, rows, columns) to (batch * count, channel or 1, rows, columns)."""
         if self.carrier is not None:
-            image = image * self.carrier
-            image = torch.cat([image.real, image.imag], 1)
+            image = torch.view_as_real((image * self.carrier).squeeze(1)).movedim(3, 1).contiguous()
         elif self.mixing is not None:
             image = torch.einsum("pc,bcyx->bpyx", self.mixing, image)
         else:

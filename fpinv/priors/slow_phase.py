@@ -11,7 +11,7 @@ from torch.fft import fft2, ifft2, irfft2
 from torch.nn.functional import pad
 
 from fpinv.physics.misfit import Misfit
-from fpinv.physics.optics import Size, power, to_spectrum
+from fpinv.physics.optics import Size, fast_length, power, to_spectrum
 
 
 def slow_phase(modes: Tensor, shape: Size) -> Tensor:
@@ -24,12 +24,12 @@ def slow_gains(misfit: Misfit, field: Tensor) -> Tensor:
     beyond what an ordinary Fourier mode has."""
     optics, energy = misfit.optics, power(to_spectrum(field))
     weights = misfit.data.counts().repeat_interleave(optics.per_frame, 1)[..., None, None]
-    overlap = torch.zeros((), device=field.device)
+    overlap, size = torch.zeros((), device=field.device), [fast_length(length) for length in optics.pupils.shape[2:]]
     for frames in optics.chunks(len(energy)):
         windows = optics.windows_of(frames)
         pupils = optics.pupils.detach()[:, windows]
-        passed = optics.crop(energy, optics.bins(energy, windows))[:, 0] * weights[:, windows] * pupils
-        overlap = overlap + (fft2(passed).conj() * fft2(pupils)).sum(1, keepdim=True)
+        passed = optics.crop(energy, windows)[:, 0] * weights[:, windows] * pupils
+        overlap = overlap + (fft2(passed, size).conj() * fft2(pupils, size)).sum(1, keepdim=True)
     overlap = ifft2(overlap).abs() / (optics.shape[0] * optics.shape[1])
     reach, usual = max(1, min(optics.pupils.shape[2:]) // 4), overlap[..., :1, :1]
     near = overlap.roll((reach, reach), (2, 3))[..., : 2 * reach + 1, : 2 * reach + 1]

@@ -61,7 +61,7 @@ class QuasiNewton(_Descent):
         super().__init__(problem, prior, steps)
         if any(parameter.shape[:1] != problem.shape[:1] for parameter in self.parameters):
             raise InputError("lbfgs needs parameters whose first axis is the batch; use adam for this prior")
-        self.optimiser = BatchedLBFGS(self.parameters)
+        self.optimiser = BatchedLBFGS(self.parameters, steps)
         self.pace = torch.full_like(self.loss, 4 * prior.tolerance)
 
     def __call__(self) -> None:

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.linalg import solve_triangular, vecdot
+from torch.linalg import solve_triangular
 
 MEMORY = 6
 
 
 def _rows(tensor: Tensor) -> Tensor:
     return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).reshape(len(tensor), -1)
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    """(batch, size) twice to (batch,). A single pair needs no array of products."""
+    return torch.dot(first[0], second[0])[None] if len(first) == 1 else torch.linalg.vecdot(first, second)
 
 
 class BatchedLBFGS:
@@ -20,7 +25,8 @@ class BatchedLBFGS:
     it showed of the curvature is kept. The update is in the compact form of Byrd, Nocedal and Schnabel (1994).
     """
 
-    def __init__(self, parameters: Sequence[Tensor]) -> None:
+    def __init__(self, parameters: Sequence[Tensor], steps: int) -> None:
+        memory = max(1, min(MEMORY, steps // 2))
         self.parameters = parameters
         self.point = torch.cat([_rows(parameter.detach()) for parameter in parameters], 1)
         batch, size = self.point.shape
@@ -28,9 +34,9 @@ class BatchedLBFGS:
         self.gradient, self.move = zeros(batch, size), zeros(batch, size)
         self.loss = zeros(batch).fill_(torch.inf)
         self.trust, self.scale = zeros(batch).fill_(1), zeros(batch)
-        self.pairs = zeros(batch, 2, MEMORY, size)  # moves and changes of the gradient, in a ring
-        self.products = zeros(batch, 2, MEMORY, MEMORY)  # of each of those with each change
-        self.slots = torch.arange(MEMORY, device=self.point.device)  # the ring's slots, oldest first
+        self.pairs = zeros(batch, 2, memory, size)  # moves and changes of the gradient, in a ring
+        self.products = zeros(batch, 2, memory, memory)  # of each of those with each change
+        self.slots = torch.arange(memory, device=self.point.device)  # the ring's slots, oldest first
 
     @torch.no_grad()
     def step(self, loss: Tensor, gradients: Sequence[Tensor]) -> Tensor:
@@ -39,12 +45,12 @@ class BatchedLBFGS:
         Returns which items (batch,) accepted the present one.
         """
         gradient = torch.cat([_rows(part) for part in gradients], 1)
-        squared = vecdot(gradient, gradient)
+        squared = _dot(gradient, gradient)
         finite = loss.isfinite() & squared.isfinite()
         accepted, first = finite & (loss <= self.loss), self.loss.isinf()
         change = gradient.nan_to_num_(0, 0, 0) - self.gradient
-        curvature, stiffness = vecdot(self.move, change), vecdot(change, change)
-        useful = finite & (curvature > 1e-4 * (stiffness * vecdot(self.move, self.move)).sqrt())
+        curvature, stiffness = _dot(self.move, change), _dot(change, change)
+        useful = finite & (curvature > 1e-4 * (stiffness * _dot(self.move, self.move)).sqrt())
 
         newest = self.slots[:1].clone()
         self.slots.copy_(self.slots.roll(-1))
@@ -75,7 +81,7 @@ class BatchedLBFGS:
         """Set `move`, given the latest change of the gradient (batch, size) and its slot (1,)."""
         pairs = self.pairs.flatten(1, 2)
         both = torch.stack([change, self.gradient], 1) @ pairs.mT
-        with_change, with_gradient = both.view(-1, 2, 2, MEMORY, 1).unbind(1)
+        with_change, with_gradient = both.view(len(both), 2, 2, -1, 1).unbind(1)
         self.products.index_copy_(3, newest, with_change)
         self.products[:, 1].index_copy_(1, newest, with_change[:, 1].mT)
         crossed, changes = self.products.index_select(2, self.slots).index_select(3, self.slots).unbind(1)

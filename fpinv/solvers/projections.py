@@ -34,11 +34,10 @@ class Sequential(Step):
         optics, losses = self.misfit.optics, []
         for frame in self.order:
             windows = optics.windows_of(slice(frame, frame + 1))
-            bins, pupils = optics.bins(self.spectrum, windows), self.pupils_of(windows)
-            crops = optics.crop(self.spectrum, bins)
+            crops, pupils = optics.crop(self.spectrum, windows), self.pupils_of(windows)
             loss, gradient, _ = self.misfit.compare(crops * pupils, slice(frame, frame + 1))
             gradient = gradient * self.rates[:, frame, None, None, None, None].neg()
-            optics.add(self.spectrum, bins, self.correct(crops, gradient, windows))
+            optics.add(self.spectrum, windows, self.correct(crops, gradient, windows))
             losses.append(loss)
         self.loss.copy_(torch.cat(losses, 1).sum(1))
         image = to_image(self.spectrum)
@@ -71,9 +70,7 @@ class EPRY(Sequential):
         super().__call__()
         # A pupil that fades and an object that brightens fit equally well; the direct light fixes the unit.
         optics = self.misfit.optics
-        light = power(optics.crop(self.spectrum, optics.bins(self.spectrum, slice(None))) * self.pupils[:, None]).sum(
-            (1, 2), keepdim=True
-        )
+        light = power(optics.crop(self.spectrum) * self.pupils[:, None]).sum((1, 2), keepdim=True)
         drift = per_item(((light * power(self.factor)).sum((1, 2, 3, 4)) / light.sum((1, 2, 3, 4))).sqrt())
         self.factor /= drift[..., None]
         self.spectrum *= drift

@@ -1,8 +1,7 @@
 """The instruments' equations, written literally in float64. Nothing here is shared with the product."""
 
-import itertools
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
@@ -119,27 +118,31 @@ def flawed(amplitude, phase, seed, side=128, photons=20_000, grid=15):
     return counts(intensities, photons, random, 5, 100, 2), field[2 * side : 6 * side, 2 * side : 6 * side]
 
 
-def wide_frames(field, microscope, photons=20_000, block=256, margin=64, workers=2):
-    """Counts (LEDs, rows, columns) of a wide field under near LEDs, whose light diverges. Each block is lit at
-    its own angles, by a wavefront with the panel's height as its radius."""
-    up, size = microscope.upsample, np.array(field.shape) // microscope.upsample
-    padded = np.pad(field, margin * up, "reflect")
-    frames = np.empty((microscope.grid**2, *size), np.uint16)
-    place = (np.arange((block + 2 * margin) * up) - (block / 2 + margin) * up) * microscope.pixel_um / up
-    bowl = np.exp(1j * np.pi * place**2 / (microscope.wavelength_um * 1e3 * microscope.height_mm)).astype(field.dtype)
+def wide_frames(field, microscope, photons=20_000, margin=96, workers=2):
+    """Counts (LEDs, rows, columns) of a wide field, each lit by its LED's spherical wave.
 
-    def expose(corner):
-        top, left = corner
-        y, x = (np.array(corner) + (block - size) / 2) * microscope.pixel_um / 1e3
-        local = replace(
-            microscope, offset_mm=(microscope.offset_mm[0] - x, microscope.offset_mm[1] - y), whole_bins=False
-        )
-        part = padded[top * up :, left * up :][: len(bowl), : len(bowl)] * bowl * bowl[:, None]
-        intensities = local.frames(part)[:, margin:-margin, margin:-margin]
-        frames[:, top : top + block, left : left + block] = counts(intensities, photons, np.random.default_rng(corner))
+    The path is exact along both axes. Its term in xy is left out, which turns no angle by more than 0.001.
+    """
+    up, size = microscope.upsample, np.array(field.shape) // microscope.upsample
+    padded, lengths = np.pad(field, margin * up, "reflect").astype(np.complex64), size + 2 * margin
+    down, across = (fft.fftfreq(length, microscope.pixel_um) * microscope.wavelength_um for length in lengths)
+    pupil = down[:, None] ** 2 + across**2 <= microscope.na**2
+    frames = np.empty((microscope.grid**2, *size), np.uint16)
+
+    def expose(led):
+        sines, spectrum = microscope.sines()[led], padded
+        distance = 1e3 * microscope.height_mm / np.sqrt(1 - sines @ sines)
+        for sine, length in zip(sines, lengths[::-1], strict=True):  # along x, and then along y
+            place = (np.arange(length * up) - length * up / 2) * microscope.pixel_um / up
+            path = np.sqrt(distance**2 - 2 * distance * sine * place + place**2)
+            wave = np.exp(2j * np.pi * path / microscope.wavelength_um).astype(np.complex64)
+            kept = np.round(fft.fftfreq(length, 1 / length)).astype(int)
+            spectrum = fft.fft(spectrum * wave, norm="forward", overwrite_x=True)[:, kept].T
+        intensity = abs(fft.ifft2(pupil * spectrum, norm="forward")[margin:-margin, margin:-margin]) ** 2
+        frames[led] = counts(intensity, photons, np.random.default_rng(led))
 
     with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(expose, itertools.product(range(0, size[0], block), range(0, size[1], block))))
+        list(pool.map(expose, range(len(frames))))
     return frames
 
 

@@ -46,6 +46,17 @@ def process_group(device: torch.device) -> Iterator[None]:
         dist.destroy_process_group()
 
 
+@contextmanager
+def threads_shared_by(workers: int) -> Iterator[None]:
+    """Within it, this thread and those that it starts each get their share of PyTorch's CPU threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // workers))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class Replay:
     """Calls `step`, which must keep all its state in tensors that it changes in place.
 

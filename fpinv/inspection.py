@@ -15,7 +15,7 @@ from fpinv.microscope.checks import Design, faults
 from fpinv.microscope.cleaning import Cleaner, middle
 from fpinv.microscope.panel import ORIENTATIONS, oriented, pose_between
 from fpinv.microscope.scene import INNER
-from fpinv.microscope.stages import descend_on, start
+from fpinv.microscope.stages import descended, started
 from fpinv.physics.cameras import camera_noise
 from fpinv.physics.leds import Microscope
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
@@ -235,8 +235,8 @@ def _value_mistakes(capture: Capture, microscope: Microscope) -> list[str]:
             Cleaner.of(read, microscope).scene([middle(capture.size, SIDE_PX // 2)], microscope).under(microscope, 16)
         )
         inner, monitor = scene.frames(INNER), Monitor(propagates_interrupts=True)
-        image = descend_on(scene, inner, start(scene, inner, monitor), 12, monitor)
-        predicted = scene.microscope.showing(inner).intensities(image, scene.grids(inner))[0, 0].sqrt()
+        problem = descended(started(scene, inner, monitor), 12, monitor)
+        predicted = problem.misfit.optics.intensities(problem.guess)[0, 0].sqrt()
         a, b = (each - each.nanmean((1, 2), keepdim=True) for each in (predicted, scene.amplitudes[0, inner]))
         shared = (a * b).nanmean((1, 2)) ** 2 / (a.square().nanmean((1, 2)) * b.square().nanmean((1, 2)))
         unexplained.append(float((1 - shared)[scene.trust()[0, inner] > 0.2].nanmean()))

@@ -82,6 +82,11 @@ class Solver:
         self.kind: Any = _configured(self.target if isinstance(self.target, type) else PlugAndPlay, settings, self.name)
         self.generator = load_generator(options.weights) if self.name == "supervised" else None
 
+    @property
+    def plain(self) -> bool:
+        """Whether it runs no network and no code of the user's."""
+        return not self.own and (self.key == "method" or self.name in ("none", "tv"))
+
     def __call__(self, problem: Problem, monitor: Monitor) -> Outcome:
         options = self.options
         problem = replace(

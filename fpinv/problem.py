@@ -16,6 +16,14 @@ from fpinv.physics.optics import resample
 
 
 @dataclass(frozen=True)
+class Polish:
+    """The effort that free pixels are still due, as `Prior` states it."""
+
+    steps: int
+    tolerance: float
+
+
+@dataclass(frozen=True)
 class Problem:
     """A batch of captures, in a unit in which a bright part of the object is near 1."""
 
@@ -23,7 +31,7 @@ class Problem:
     guess: Tensor  # (batch, channel, rows, columns); real for a camera array, complex for a microscope
     noise: Tensor  # (batch,): the deviation of a measured amplitude
     strength: float = 1.0  # a prior multiplies its own weight by this
-    hasty: bool = False  # whether the field is so large that the default steps should be few
+    polish: Polish | None = None  # given when the guess is a field that is fitted already, slow phase and all
     seed: int = 0
     weights: Path | None = None
 

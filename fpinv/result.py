@@ -24,6 +24,7 @@ class Calibrated:
     sines: np.ndarray  # (LEDs, 2): as solved with, before the phase was levelled
     surround: np.ndarray | None  # the field as solved, with its margin; None if it was tiled
     aberration: np.ndarray | None  # (height, width): the factor on the stated pupil that `epry` found
+    tile_pupils: np.ndarray | None = None  # (down, across, modes): each tile's pupil phase; NaN if it is unfinished
 
 
 @dataclass(frozen=True)

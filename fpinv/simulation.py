@@ -134,7 +134,8 @@ def _predicted(found: Calibrated, field: Tensor, upsample: int) -> Tensor:
     microscope = replace(Microscope.of(found.setup, CPU), rim=Rim(found.rim))
     if found.surround is None:
         radius_mm = found.setup.microscope[1].wavefront_radius_mm
-        signal = predict_tiled(field, microscope, 1e-3 / radius_mm if radius_mm else 0.0, upsample)
+        pupils = None if found.tile_pupils is None else torch.from_numpy(found.tile_pupils)
+        signal = predict_tiled(field, microscope, 1e-3 / radius_mm if radius_mm else 0.0, upsample, pupils)
     else:
         frame, grid = ((shape[0] // upsample, shape[1] // upsample) for shape in (field.shape, found.surround.shape))
         microscope = replace(microscope, sines=torch.from_numpy(found.sines)[None])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ import fpinv
 from benchmarks import literal
 from fpinv.io.captures import save_capture
 from fpinv.microscope.stitching import Layout, blended, match_phases
+from fpinv.physics.pupil import DEFOCUS, defocus_modes
 
 NEAR = literal.Microscope(grid=5, pitch_mm=3, height_mm=100, upsample=2)
 OPTIONS = {"tile": 80, "upsample": 2, "calibrate": False}
@@ -21,7 +23,7 @@ OPTIONS = {"tile": 80, "upsample": 2, "calibrate": False}
 @pytest.fixture(scope="module")
 def wide(pictures):
     truth = literal.peer_field(pictures[0], pictures[1] / 2, 256)
-    frames = literal.wide_frames(truth, NEAR, block=64, margin=48)
+    frames = literal.wide_frames(truth, NEAR, margin=48)
     return fpinv.load(frames, NEAR.setup()), truth
 
 
@@ -36,9 +38,12 @@ def test_stitching_undoes_any_offsets_and_ramps(size):
     field = torch.polar(1 + torch.rand(size), torch.randn(size))
     layout = Layout.of(size, 96, 24)
     y, x = layout.across(0, "cpu")[:, None], layout.across(1, "cpu")
+    # A ramp that a whole row or column of tiles shares leaves no seam, and is left alone.
+    down, across = 0.3 * torch.randn(2, *map(len, layout.starts))
+    down, across = (down - down.mean(1, keepdim=True)).flatten(), (across - across.mean(0)).flatten()
     tiles = [
-        field[region] * torch.exp(1j * (9 * torch.rand(1) + 0.3 * torch.randn(1) * y + 0.3 * torch.randn(1) * x))
-        for region in layout.regions()
+        field[region] * torch.exp(1j * (9 * torch.rand(1) + down[index] * y + across[index] * x))
+        for index, region in enumerate(layout.regions())
     ]
     whole = torch.cat(list(blended(layout, tiles.__getitem__, match_phases(layout, tiles.__getitem__))))
     assert literal.field_error(whole.numpy(), field.numpy(), border=0) < 0.02
@@ -52,6 +57,31 @@ def test_tiles_are_as_good_as_the_whole(wide, tiled):
     assert literal.field_error(tiled.field, wide[1]) < 0.2
     bright = wide[0].frames[12]
     assert np.linalg.norm(tiled.predict()[12] - bright) < 0.05 * np.linalg.norm(bright)
+
+
+def test_each_tile_finds_its_own_focus(pictures):
+    field = literal.peer_field(pictures[0], pictures[1] / 2, 512)
+    flat, bent = (
+        replace(NEAR, height_mm=400, pitch_mm=12, defocus_um=z).frames(field)[:, 16:-16, 16:-16] for z in (0, 90)
+    )
+    flat[:, :96, :96] = bent[:, :96, :96]
+    result = fpinv.solve(fpinv.load(flat, replace(NEAR, height_mm=400, pitch_mm=12).setup()), tile=96, upsample=2)
+    defocus = result.microscopes[0].tile_pupils[..., DEFOCUS] / float(defocus_modes(0.055, 0.53)[DEFOCUS])
+    assert (defocus[0, 0], defocus[2, 2], defocus[0, 2]) == pytest.approx((90, 0, 0), abs=10)
+    corner = np.s_[11, 8:56, 8:56]
+    assert np.linalg.norm(result.predict()[corner] - flat[corner]) < 0.05 * np.linalg.norm(flat[corner])
+
+
+def test_tiles_side_by_side_give_what_one_at_a_time_gives(wide, tiled):
+    threads, callers = torch.get_num_threads(), set()
+    torch.set_num_threads(2)
+    try:
+        result = fpinv.solve(wide[0], callback=lambda _: callers.add(threading.get_ident()), **OPTIONS)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+    assert callers == {threading.get_ident()}
+    assert literal.field_error(result.field, tiled.field) < 0.01
 
 
 def test_an_interrupted_run_goes_on_from_its_finished_tiles(wide, tiled, tmp_path):

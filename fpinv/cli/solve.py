@@ -46,7 +46,9 @@ def solve(
     strength: Annotated[float, Option(help="Multiplies the prior's weight.")] = 1.0,
     init: Annotated[Path | None, Option(help="An image to start from.")] = None,
     settings: Settings = None,
-    tile: Annotated[int | None, Option(help="A tile's side in the frames' pixels. [default: 256, above 500]")] = None,
+    tile: Annotated[
+        int | None, Option(help="A tile's side in the frames' pixels. [default: up to 352, above 500]")
+    ] = None,
     unwrap: Annotated[bool, Option("--unwrap", help="Also write the unwrapped phase.")] = False,
     refocus: Annotated[
         str | None, Option(metavar="Z,Z,...", help="Also write a z-stack, at these micrometres.")

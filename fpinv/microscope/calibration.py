@@ -12,7 +12,7 @@ from fpinv.microscope.cleaning import Cleaner, middle
 from fpinv.microscope.joint import EVERYTHING, fit_jointly
 from fpinv.microscope.panel import ORIENTATIONS, oriented
 from fpinv.microscope.scene import INNER, Scene
-from fpinv.microscope.stages import descend_on, extended, start
+from fpinv.microscope.stages import descended, extended, started
 from fpinv.physics.leds import Microscope, Rim
 from fpinv.physics.pupil import DEFOCUS
 from fpinv.solvers.driver import Monitor
@@ -23,10 +23,12 @@ TRIAL_RADII, WIDE_TRIAL_RADII, TRIAL_STEPS = 1.4, 2.3, 10
 DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0, 0.7, 1.5, 2.4)  # radians of the Zernike mode
 OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupil radii
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
+BEATEN = 1.5  # a rim that fits the other one's object this much worse needs no trial of its own
 FREER = 1.2  # with its margin, the general model fits noise better
+STALLED = 2.0
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
-STEPS = (25, 12)  # on the inner frames, and on all
+JOINT_STEPS = 40  # at most
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Calibration:
     background: Tensor  # (1, frames)
     orientation: str = "as given"
     changed: bool = False
+    start: Tensor | None = None  # a `Scene.start` for the whole frames, if one was found on the way
 
 
 def _is_periodic(scene: Scene) -> bool:
@@ -54,54 +57,79 @@ def _short_solve(
     """Of the innermost frames under `microscope`, from `image` (1, 1, rows, columns): the residual, and the image."""
     frames = scene.frames(TRIAL_RADII)
     scene = scene.under(microscope, MARGIN_PX)
-    image = descend_on(scene, frames, start(scene, frames, monitor) if image is None else image, steps, monitor)
-    residuals, trust = scene.variances(frames, image)[:, frames].sqrt(), scene.trust()[:, frames]
-    return float(((residuals * trust).sum() / trust.sum()).nan_to_num(torch.inf)), image
+    problem = started(scene, frames, monitor) if image is None else scene.problem(frames, scene.grids(frames), image)
+    problem = descended(problem, steps, monitor)
+    residuals, trust = scene.variances(problem, frames)[:, frames].sqrt(), scene.trust()[:, frames]
+    return float(((residuals * trust).sum() / trust.sum()).nan_to_num(torch.inf)), problem.guess
 
 
 def _trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = TRIAL_STEPS) -> float:
     return _short_solve(scene, microscope, None, steps, monitor)[0]
 
 
-def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float]:
-    """The scene's microscope with the sharp rim that fits better, and its residual; infinite unless periodic."""
-    candidates = [replace(scene.microscope, rim=rim) for rim in (Rim.SHARP_ON_WHOLE_BINS, Rim.SHARP)]
+def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float, Tensor | None]:
+    """The scene's microscope with the sharp rim that fits better, its residual, and the object (1, 1, rows, columns)
+    that left it. Unless the frames are periodic, the residual is infinite and there is no object."""
+    best, rival = (replace(scene.microscope, rim=rim) for rim in (Rim.SHARP_ON_WHOLE_BINS, Rim.SHARP))
     if not _is_periodic(scene):
-        return candidates[0], math.inf
-    _, image = _short_solve(scene, candidates[0], None, TRIAL_STEPS + 4, monitor)
-    trials = [(*_short_solve(scene, each, image, 6, monitor), each) for each in candidates]
-    residual, _, best = min(trials, key=lambda trial: trial[0])
+        return best, math.inf, None
+    residual, image = _short_solve(scene, best, None, TRIAL_STEPS + 2, monitor)
+    if _short_solve(scene, rival, image, 0, monitor)[0] < BEATEN * residual:
+        trials = [(*_short_solve(scene, each, image, 6, monitor), each) for each in (best, rival)]
+        residual, image, best = min(trials, key=lambda trial: trial[0])
     if residual < EXACT:
-        return best, residual
+        return best, residual, image
     # An object with a strong phase needs more frames and more steps, and must not be taken for a flawed microscope.
     scene = scene.under(best)
-    frames = scene.frames(WIDE_TRIAL_RADII)
-    image = descend_on(scene, frames, start(scene, frames, monitor), 4 * TRIAL_STEPS, monitor)
-    return best, min(residual, _short_solve(scene, best, image, TRIAL_STEPS, monitor)[0])
+    wide = descended(started(scene, scene.frames(WIDE_TRIAL_RADII), monitor), 4 * TRIAL_STEPS, monitor).guess
+    again = _short_solve(scene, best, wide, TRIAL_STEPS, monitor)[0]
+    return (best, again, wide) if again < residual else (best, residual, image)
+
+
+def _patch_side(microscope: Microscope) -> int:
+    cycles = microscope.widest_na * microscope.pixel_um / microscope.wavelength_um
+    return min(256, max(96, round(PATCH_RADIUS_BINS / cycles)))
+
+
+def with_own_pupils(tiles: Scene, monitor: Monitor) -> Microscope:
+    """The microscope of a batch of tiles, with each pupil's phase fitted to the middle of its tile."""
+    rows, columns = middle((tiles.amplitudes.shape[2], tiles.amplitudes.shape[3]), _patch_side(tiles.microscope))
+    patch = replace(tiles, amplitudes=tiles.amplitudes[..., rows, columns]).under(tiles.microscope, MARGIN_PX)
+    stated = tiles.microscope.mapped(lambda tensor: tensor[:1])
+    return _fit_inner(patch, stated, ("phase",), monitor)[0].microscope
 
 
 def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust: bool, monitor: Monitor) -> Calibration:
     """`whole` is the scene of the entire frames, unless they are to be tiled. Without `adjust`, the microscope
     stays as stated, and only the model of its borders is chosen."""
-    cycles = stated.widest_na * stated.pixel_um / stated.wavelength_um
-    side = min(256, max(96, round(PATCH_RADIUS_BINS / cycles)))
-    patch = cleaner.scene([middle(cleaner.capture.size, side)], stated)
-    patch = replace(patch, vignetted=whole.vignetted) if whole else patch  # a small patch may not show it
-    sharp, residual = sharp_rim(whole, monitor) if whole else (stated, math.inf)
-    as_stated = Calibration(sharp, patch.background)
+    side = _patch_side(stated)
+    sharp, residual, image = sharp_rim(whole, monitor) if whole else (stated, math.inf, None)
+    as_stated = Calibration(sharp, cleaner.floor().to(stated.sines.device), start=image)
     if residual < EXACT:
         return as_stated
+    patch = (
+        whole
+        if whole and side >= max(cleaner.capture.size)
+        else cleaner.scene([middle(cleaner.capture.size, side)], stated)
+    )
+    patch = replace(patch, vignetted=whole.vignetted) if whole else patch  # a small patch may not show it
     found = _fit(patch, monitor) if adjust else Calibration(stated, patch.background)
+    # Fitted with no prior and a narrow margin, its slow phase is a worse start than none, unless no more can be done.
+    if side < max(cleaner.capture.size) or not monitor.interrupted:
+        found = replace(found, start=None)
     if not whole or residual == math.inf:
         return found
     whole, patch = (replace(scene, background=found.background) for scene in (whole, patch))
     # Edges may join by chance. The periodic model must fit the whole nearly as well as the general one fits a patch.
-    general = FREER * _trial(patch, found.microscope, monitor, 2 * TRIAL_STEPS)
-    candidates = [(residual / 1.03, as_stated), (general, found)]
+    general = _trial(patch, found.microscope, monitor, 2 * TRIAL_STEPS)
+    # A strong phase may stall the periodic fit. If calibration gained nothing either, the microscope is not to blame.
+    if residual < STALLED * general and _trial(patch, stated, monitor, 2 * TRIAL_STEPS) < DECISIVE * general:
+        return as_stated
+    candidates = [(residual / 1.03, as_stated), (FREER * general, found)]
     if adjust and found.orientation == "as given":
         pupil = replace(sharp, phase=found.microscope.phase, gains=found.microscope.gains)
-        pupil, residual = sharp_rim(replace(whole, microscope=pupil), monitor)
-        candidates.append((residual, replace(found, microscope=pupil)))
+        pupil, residual, image = sharp_rim(replace(whole, microscope=pupil), monitor)
+        candidates.append((residual, replace(found, microscope=pupil, start=image)))
     best = min(candidates, key=lambda pair: pair[0])[1]
     if best.changed and best.microscope.rim != Rim.SOFT:  # the soft rim will have biased the pupil a little
         scene, _ = _fit_inner(
@@ -134,11 +162,11 @@ def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
 def _fit_inner(scene: Scene, stated: Microscope, free: Collection[str], monitor: Monitor) -> tuple[Scene, Tensor]:
     """Fit on the inner frames, and again for as long as the pupil is still on the move."""
     inner = scene.frames(INNER)
-    image = descend_on(scene, inner, start(scene, inner, monitor), 5, monitor)
+    image = descended(started(scene, inner, monitor), 5, monitor).guess
     for _ in range(ROUNDS):
         before = scene.microscope.phase
-        scene, image = fit_jointly(scene, stated, inner, image, free, STEPS[0], monitor)
-        if (scene.microscope.phase - before).norm() < SETTLED:
+        scene, image = fit_jointly(scene, stated, inner, image, free, JOINT_STEPS, monitor)
+        if (scene.microscope.phase - before).norm(dim=1).max() < SETTLED:
             break
     return scene, image
 
@@ -151,6 +179,6 @@ def _fit(scene: Scene, monitor: Monitor) -> Calibration:
     scene, image = _fit_inner(scene, stated, EVERYTHING, monitor)
     frames = scene.frames()
     problem = extended(scene, scene.grids(frames), inner, image, monitor)
-    scene = scene.reweighted(scene.variances_in(problem, frames, problem.guess))
-    scene, _ = fit_jointly(scene, stated, frames, problem.guess, EVERYTHING, STEPS[1], monitor)
-    return Calibration(scene.microscope, scene.background, orientation, changed=True)
+    scene = scene.reweighted(scene.variances(problem, frames))
+    scene, image = fit_jointly(scene, stated, frames, problem.guess, EVERYTHING, JOINT_STEPS, monitor)
+    return Calibration(scene.microscope, scene.background, orientation, True, scene.without_margin(image))

@@ -28,6 +28,8 @@ CORRELATED_SAMPLES = 300  # residuals are not independent, so the data count for
 class _Joint(Pixels):
     """The object's pixels, and changes to the microscope in units in which each is about equally stiff."""
 
+    tolerance = 0.008  # of the loss, in a step
+
     def __init__(
         self, problem: Problem, scene: Scene, frames: Tensor, grids: Grids, stated: Microscope, free: Collection[str]
     ) -> None:
@@ -85,6 +87,17 @@ class _Joint(Pixels):
         return torch.stack(energies).sum(0) / 2
 
 
+class _JointDescent(QuasiNewton):
+    """Stops when the loss all but ceases to fall. The object's slow phase goes on moving long after that."""
+
+    def __init__(self, problem: Problem, joint: _Joint, steps: int) -> None:
+        super().__init__(problem, joint, steps)
+        self.misfit = joint.misfit
+
+    def gain(self, image: Tensor) -> Tensor:
+        return (self.loss / self.optimiser.loss - 1).abs()
+
+
 def _stiffness(problem: Problem, scene: Scene, frames: Tensor, grids: Grids) -> dict[str, Tensor]:
     """Roughly, the misfit's second derivative by each unknown."""
     microscope, optics, data = scene.microscope.showing(frames), problem.misfit.optics, problem.misfit.data
@@ -137,8 +150,7 @@ def fit_jointly(
     grids = scene.grids(frames)
     problem = scene.problem(frames, grids, guess)
     joint = _Joint(problem, scene, frames, grids, stated, free)
-    step = QuasiNewton(problem, joint, steps)
-    step.misfit = joint.misfit
+    step = _JointDescent(problem, joint, steps)
     image = drive(step, monitor, "calibrating").estimate
     step.optimiser.settle()
     with torch.no_grad():

@@ -19,19 +19,18 @@ from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, plausible_wavefront, without_global_phase
 from fpinv.microscope.panel import oriented, pose_between
 from fpinv.microscope.scene import Scene
-from fpinv.microscope.stages import first_estimate
+from fpinv.microscope.stages import Effort, first_estimate
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.optics import resample, surrounded
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
 from fpinv.priors.supervised import check_geometry, generate
-from fpinv.problem import Problem, initial_image
+from fpinv.problem import Problem, initial_image, per_item
 from fpinv.result import Calibrated, Result
 from fpinv.setup import Setup
 from fpinv.solvers.driver import Monitor, StopReason
 
 PUPIL_PICTURE = 96
 POOR_FIT = 0.35  # a residual of the trusted frames
-HASTY_PIXELS = 512**2  # frames this large get fewer steps, unless the steps are given
 MAX_OBJECT_PIXELS = 2**26  # of one solve, tiled or not
 
 
@@ -81,9 +80,9 @@ class Plan:
         if calibration.changed and calibration.microscope.rim == Rim.SOFT:
             field_map = field_map.refined(cleaner)
         if whole:
-            whole = replace(whole, background=calibration.background, curvature=field_map.curvature).under(
-                calibration.microscope
-            )
+            whole = replace(
+                whole, background=calibration.background, curvature=field_map.curvature, start=calibration.start
+            ).under(calibration.microscope)
         return cls(cleaner, stated, calibration, field_map, upsample, whole)
 
     def solve(self, scene: Scene, solver: Solver, monitor: Monitor, brightness: Tensor) -> Solved:
@@ -95,20 +94,19 @@ class Plan:
             raise InputError(
                 f"an object of {grids.shape[0]} x {grids.shape[1]} is too large; lower --upsample or --tile"
             )
-        hasty = options.steps is None and math.prod(self.cleaner.capture.size) >= HASTY_PIXELS
-        problem = _posed(scene, grids, solver, hasty, monitor)
+        problem = _posed(scene, grids, solver, Effort.of(self.cleaner.capture.size, options.steps), monitor)
         if options.noise_level is not None:
             problem = replace(problem, noise=options.noise_level / brightness.sqrt())
         if options.init is not None:
             start = initial_image(options.init, (1, grids.frame[0] * fine, grids.frame[1] * fine)).to(problem.guess)
-            problem = replace(problem, guess=surrounded(start, grids.shape) / brightness.sqrt().view(-1, 1, 1, 1))
+            problem = replace(problem, guess=surrounded(start, grids.shape) / per_item(brightness.sqrt()), polish=None)
         outcome = solver(problem, monitor)
         fields = resample(outcome.estimate, (grids.grid[0] * self.upsample, grids.grid[1] * self.upsample))[:, 0]
         trust = torch.zeros_like(scene.weights).index_copy_(1, frames, problem.misfit.data.weights.amax((1, 3)))
         found = replace(
             problem, misfit=replace(problem.misfit, optics=problem.misfit.optics.aberrated(outcome.aberration))
         )
-        variances = scene.variances_in(found, frames, outcome.estimate)
+        variances = scene.variances(found, frames, outcome.estimate)
         return Solved(fields, variances, problem.noise, trust, outcome.losses, outcome.reasons, outcome.aberration)
 
     def wavefront(self, field: Tensor) -> Wavefront:
@@ -180,19 +178,19 @@ class Plan:
         return changes | {"wavefront_radius_mm": leds.wavefront_radius_mm}
 
 
-def _posed(scene: Scene, grids: Grids, solver: Solver, hasty: bool, monitor: Monitor) -> Problem:
+def _posed(scene: Scene, grids: Grids, solver: Solver, effort: Effort, monitor: Monitor) -> Problem:
     """The problem of all the frames in use, with the start that the solver is due."""
     frames = scene.frames()
     if solver.key == "method":
         return scene.problem(frames, grids)
     if not solver.generator:
-        return first_estimate(scene, grids, None, hasty, monitor)
+        return first_estimate(scene, grids, None, effort, monitor)
     problem = scene.problem(frames, grids)
     generated = generate(solver.generator, problem, converged=False)
     return (
         replace(problem, guess=generated)
         if solver.options.steps == 0
-        else first_estimate(scene, grids, generated, hasty, monitor)
+        else first_estimate(scene, grids, generated, effort, monitor)
     )
 
 

@@ -17,7 +17,9 @@ from fpinv.problem import Problem
 
 # The tails of the point spread function fall slowly, and the slowest phase is read from them.
 MARGIN_PX = 80
-RIM_BINS = 7.0  # an LED nearer than this to the pupil's rim gives a vignetted frame
+RIM_BINS, RIM_SIDE_PX = 7.0, 128  # an LED nearer than this to the pupil's rim gives a vignetted frame
+# The slow phase needs a wider berth: on quiet frames, and more so if the angle changes across the field.
+WARY_RIM_BINS, WIDE_RIM_BINS = 11.0, 20.0
 RIM_FLOOR = 0.3
 TYPICAL = 2.0  # frames fitted within this multiple of the median variance get full weight
 LEAST_TRUST = 0.03
@@ -34,19 +36,21 @@ class Scene:
     microscope: Microscope
     margin: int = 0  # pixels of the object beyond the frames; half lie on each side, as the grid wraps round
     curvature: float = 0.0  # of the light's wavefront, per micrometre; the object starts with it
+    start: Tensor | None = None  # (batch, 1, rows, columns): an object over the frames alone, if one has been found
 
     def kind(self) -> Hashable:
         """Scenes of one kind can be solved as a batch without changing each other's results."""
         microscope, stages = self.microscope, (self.frames(INNER), self.frames())
         numbers = (microscope.lit, microscope.wavelength_um, microscope.pixel_um, microscope.rim, self.curvature)
-        return numbers, *((tuple(frames.tolist()), self.grids(frames)) for frames in stages)
+        started = self.start is not None and self.start.shape
+        return numbers, started, *((tuple(frames.tolist()), self.grids(frames)) for frames in stages)
 
     @classmethod
     def batch(cls, scenes: Sequence["Scene"]) -> "Scene":
         """Of scenes of one kind."""
         if len(scenes) == 1:
             return scenes[0]
-        names = ("amplitudes", "background", "weights", "vignetted")
+        names = ["amplitudes", "background", "weights", "vignetted"] + ["start"] * (scenes[0].start is not None)
         tensors: dict[str, Any] = {name: torch.cat([getattr(scene, name) for scene in scenes]) for name in names}
         first, *others = (scene.microscope for scene in scenes)
         microscope = first.mapped(lambda *values: torch.cat(values), *others)
@@ -66,17 +70,22 @@ class Scene:
         within = max(within, 1.05 * float(radii.sort().values[:MIN_FRAMES][-1]))
         return ((radii <= within) & radii.isfinite()).nonzero()[:, 0]
 
-    def trust(self) -> Tensor:
+    def trust(self, wary: bool = False) -> Tensor:
         """The weights (batch, frames), lowered where the undiffracted light grazes the pupil's rim.
 
         Such a frame depends on the LED's size and on the specimen far outside the frames, which no model here
-        holds. Only where the bright field has little else does it keep some weight.
+        holds. Only where the bright field has little else does it keep some weight. What the model lacks goes
+        mostly into the slow phase, so a fit of that is `wary`, unless noise is the greater error.
         """
         microscope = self.microscope
         if microscope.rim != Rim.SOFT:
             return self.weights
-        side = min(128, *self.amplitudes.shape[2:])
-        outside = (microscope.radii() - microscope.na[:, None]) * microscope.bins_per_sine((side, side))[0] / RIM_BINS
+        side = min(RIM_SIDE_PX, *self.amplitudes.shape[2:])
+        reach = torch.full_like(self.weights[:, :1], RIM_BINS / side)
+        if wary:
+            bins = 2.2 * self.background.median(1, keepdim=True).values ** -0.25
+            reach = reach.maximum(bins.clamp_max(WIDE_RIM_BINS if self.curvature else WARY_RIM_BINS) / RIM_SIDE_PX)
+        outside = (microscope.radii() - microscope.na[:, None]) * microscope.bins_per_sine((1, 1))[0] / reach
         outside = outside * ~self.vignetted
         safely_bright = ((outside < -0.5) & (self.weights > 0)).sum(1, keepdim=True)
         return self.weights * (outside**4).clamp_max(1).maximum(torch.where(safely_bright < 3, RIM_FLOOR, 1e-4))
@@ -91,14 +100,26 @@ class Scene:
         fine_rows, fine_columns = (fast_length(math.ceil(band * length) + 4) for length in (rows, columns))
         return Grids(frame, (rows, columns), (fine_rows, fine_columns))
 
-    def problem(self, frames: Tensor, grids: Grids, guess: Tensor | None = None) -> Problem:
+    def problem(self, frames: Tensor, grids: Grids, guess: Tensor | None = None, wary: bool = False) -> Problem:
         """Of `frames` (count,), from `guess` (batch, 1, rows, columns) on any grid over the same field."""
         everything = len(frames) == self.amplitudes.shape[1]
         data = Measurements.of((self.amplitudes if everything else self.amplitudes[:, frames])[:, None])
         misfit = Misfit(self.microscope.showing(frames).optics(grids), data, self.background[:, frames])
         guess = self.bright_field(grids) if guess is None else guess
         noise = torch.zeros_like(self.weights[:, 0])
-        return Problem(misfit.weighted(self.trust()[:, None, frames, None]), resample(guess, grids.shape), noise)
+        return Problem(misfit.weighted(self.trust(wary)[:, None, frames, None]), resample(guess, grids.shape), noise)
+
+    def without_margin(self, image: Tensor) -> Tensor:
+        """An object (batch, 1, rows, columns) on any of this scene's grids, as a `start`."""
+        grids = self.grids(self.frames(), 1)
+        grids = self.grids(self.frames(), math.ceil(image.shape[2] / grids.grid[0]))
+        return grids.seen(resample(image, grids.shape))
+
+    def resumed(self) -> Tensor | None:
+        """`start`, with its edges drawn out into the margin."""
+        if self.start is None:
+            return None
+        return surrounded(self.start, self.grids(self.frames(), self.start.shape[2] // self.amplitudes.shape[2]).shape)
 
     def bright_field(self, grids: Grids) -> Tensor:
         """A first object (batch, 1, *grid): the innermost frames' amplitude, with the light's phase."""
@@ -113,14 +134,10 @@ class Scene:
             lambda whole: light.removed_from(whole, self.microscope.pixel_um, self.microscope.wavelength_um),
         )
 
-    def variances(self, frames: Tensor, image: Tensor) -> Tensor:
-        """The mean squared residual (batch, frames) that `image` (batch, 1, rows, columns) leaves in each of
-        `frames` (count,); NaN for the others."""
-        problem = self.problem(frames, self.grids(frames), image)
-        return self.variances_in(problem, frames, problem.guess)
-
-    def variances_in(self, problem: Problem, frames: Tensor, image: Tensor) -> Tensor:
-        """`variances`, given the problem of those frames and an image on its grid."""
+    def variances(self, problem: Problem, frames: Tensor, image: Tensor | None = None) -> Tensor:
+        """The mean squared residual (batch, frames) that `image` (batch, 1, rows, columns), or else the guess, leaves
+        in `problem`, which is that of `frames` (count,); NaN for the other frames."""
+        image = problem.guess if image is None else image
         variances = problem.misfit.frame_variances(image).where(problem.misfit.data.counts() > 0, torch.nan)
         return torch.full_like(self.weights, torch.nan).index_copy_(1, frames, variances)
 

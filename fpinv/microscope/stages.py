@@ -1,7 +1,7 @@
 """From nothing to a good field: the inner frames first, as they fix the slow phase, and then the rest."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,33 +10,49 @@ from fpinv.microscope.scene import INNER, Scene
 from fpinv.physics.leds import Grids
 from fpinv.priors.pixels import Pixels
 from fpinv.priors.tv import TotalVariation
-from fpinv.problem import Problem
+from fpinv.problem import Polish, Problem
 from fpinv.solvers.descent import descend
 from fpinv.solvers.driver import Monitor, drive
 from fpinv.solvers.projections import Sequential
 
-# Steps on the inner frames, in runs that each scale their steps anew; then on all the frames.
-THOROUGH, HASTY = ((20, 30), 3), ((8, 16), 0)
-FAINT = 0.03  # with less noise than this, the start needs hardly any prior
+FAINT, LEAST_EASE = 0.03, 0.4  # with less noise than this, the start needs only so much of the prior's weight
+SMALL_PIXELS, SENSOR_PIXELS = 96**2, 512**2
+FINE, COARSE = 1e-4, 7e-3  # tolerances: a step on large frames must change more to be worth its time
 STAGE = "starting"
 
 
-def start(scene: Scene, frames: Tensor, monitor: Monitor) -> Tensor:
-    """A rough object (batch, 1, rows, columns) from `frames` (count,)."""
-    return drive(Sequential(scene.problem(frames, scene.grids(frames)), 2), monitor, STAGE).estimate
+@dataclass(frozen=True)
+class Effort:
+    """How many steps each stage takes."""
+
+    inner: tuple[int, int]  # on the inner frames: the first run finds the noise level that the second one uses
+    outer: int  # on all the frames, with no prior
+    polish: Polish  # then, under the prior
+
+    @classmethod
+    def of(cls, size: tuple[int, int], steps: int | None) -> "Effort":
+        """For frames of `size`: small ones can afford more. Asking for few `steps` shortens the start too."""
+        pixels = math.prod(size)
+        tolerance = FINE if steps is not None or pixels <= SMALL_PIXELS else COARSE
+        steps = steps if steps is not None else 15 if pixels < SENSOR_PIXELS else 4
+        return cls((min(14, 4 + 2 * steps), min(30, 3 * steps)), 3 * (steps >= 8), Polish(steps, tolerance))
 
 
-def _descended(problem: Problem, steps: int, monitor: Monitor) -> Problem:
-    return (
-        replace(problem, guess=drive(descend(problem, Pixels(problem), steps), monitor, STAGE).estimate)
-        if steps
-        else problem
-    )
+def projected(problem: Problem, passes: int, monitor: Monitor) -> Problem:
+    """With its guess improved by so many sequential passes."""
+    return replace(problem, guess=drive(Sequential(problem, passes), monitor, STAGE).estimate)
 
 
-def descend_on(scene: Scene, frames: Tensor, image: Tensor, steps: int, monitor: Monitor) -> Tensor:
-    """Improve `image` (batch, 1, rows, columns) on `frames` (count,), with no prior."""
-    return _descended(scene.problem(frames, scene.grids(frames), image), steps, monitor).guess
+def started(scene: Scene, frames: Tensor, monitor: Monitor) -> Problem:
+    """The problem of `frames` (count,), with a rough guess."""
+    return projected(scene.problem(frames, scene.grids(frames)), 2, monitor)
+
+
+def descended(problem: Problem, steps: int, monitor: Monitor, prior: type[Pixels] = Pixels) -> Problem:
+    """With its guess improved by so many steps."""
+    if not steps or monitor.interrupted:
+        return problem
+    return replace(problem, guess=drive(descend(problem, prior(problem), steps), monitor, STAGE).estimate)
 
 
 def extended(scene: Scene, grids: Grids, used: Tensor, image: Tensor, monitor: Monitor) -> Problem:
@@ -49,25 +65,31 @@ def extended(scene: Scene, grids: Grids, used: Tensor, image: Tensor, monitor: M
     return replace(problem, guess=drive(step, monitor, STAGE).estimate) if step.order else problem
 
 
-def first_estimate(scene: Scene, grids: Grids, image: Tensor | None, hasty: bool, monitor: Monitor) -> Problem:
+def smoothed(scene: Scene, problem: Problem, steps: int, monitor: Monitor) -> Problem:
+    """The inner frames' problem after so many steps under a little total variation. A fit with no prior would
+    take up their noise, and bend the slow phase to do it."""
+    if not steps:
+        return problem
+    noise = scene.variances(problem, scene.frames(INNER)).nanquantile(0.1, 1).sqrt()
+    eased = replace(problem, noise=noise * (noise / FAINT).clamp(LEAST_EASE, 1) ** 2)
+    return descended(eased, steps, monitor, TotalVariation)
+
+
+def first_estimate(scene: Scene, grids: Grids, image: Tensor | None, effort: Effort, monitor: Monitor) -> Problem:
     """The problem of all the frames, with a guess that has its slow phase and a noise level from its residual.
     `image` (batch, 1, rows, columns) is a start, if there is one."""
-    inner, (inner_steps, outer_steps) = scene.frames(INNER), HASTY if hasty else THOROUGH
-    problem = scene.problem(inner, scene.grids(inner), start(scene, inner, monitor) if image is None else image)
-    for steps in inner_steps:
-        # A fit with no prior would take up the noise of faint frames, and bend the slow phase to do it.
-        noise = scene.variances_in(problem, inner, problem.guess).nanquantile(0.1, 1).sqrt()
-        eased = replace(problem, noise=noise * (noise / FAINT).clamp_max(1) ** 2)
-        problem = replace(problem, guess=drive(descend(eased, TotalVariation(eased), steps), monitor, STAGE).estimate)
-    problem, frames = (
-        _descended(extended(scene, grids, inner, problem.guess, monitor), outer_steps, monitor),
-        scene.frames(),
-    )
-    variances = scene.variances_in(problem, frames, problem.guess)
+    inner, frames = scene.frames(INNER), scene.frames()
+    problem = scene.problem(inner, scene.grids(inner), scene.resumed() if image is None else image, wary=True)
+    if image is None:
+        problem = projected(problem, 2 if scene.start is None else 1, monitor)
+    for steps in effort.inner:
+        problem = smoothed(scene, problem, steps, monitor)
+    problem = descended(extended(scene, grids, inner, problem.guess, monitor), effort.outer, monitor)
+    variances = scene.variances(problem, frames)
     changes = (scene.reweighted(variances).weights / scene.weights).nan_to_num(0)
     misfit = problem.misfit.weighted(changes[:, None, frames, None])
     seen = math.prod(grids.frame) / math.prod(grids.grid)
     # The fit takes up as large a share of the noise as it has unknowns for each sample.
     fitted = 2 * seen * (misfit.optics.coverage() > 0.25).sum((1, 2, 3)) / misfit.data.counts().sum(1)
     noise = (variances.nanmedian(1).values / (1 - fitted).clamp_min(0.25)).sqrt()
-    return replace(problem, misfit=misfit, noise=noise, hasty=hasty)
+    return replace(problem, misfit=misfit, noise=noise, polish=effort.polish)

@@ -14,8 +14,8 @@ from torch import Tensor
 from fpinv.capture import Region
 
 BLOCK = 16  # the overlaps are compared in blocks of this many of the result's pixels
-EDGE = 0.2  # this share of an overlap, at each tile's own edge, is not used
-RAMP_PRIOR = 1e-3  # a faint preference for leaving a tile level
+EDGE = 0.1  # this share of an overlap, at each tile's own edge, is not used
+RAMP_PRIOR = 1e-3  # a faint preference for the ramp that a tile was solved with
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,11 @@ class Layout:
 
 
 def match_phases(layout: Layout, tile: Callable[[int], Tensor]) -> Tensor:
-    """For each tile (rows, columns), the phase (tiles, 3) to add: an offset, and a rise down and across it."""
+    """For each tile (rows, columns), the phase (tiles, 3) to add: an offset, and a rise down and across it.
+
+    Neighbours are made to agree along the middle of their overlap. That leaves free one ramp for each row and each
+    column of tiles, which the tiles' own solves know better than the slope across so narrow a strip would tell.
+    """
     count, width = len(layout.regions()), len(layout.starts[1])
     if count == 1:
         return torch.zeros(1, 3)
@@ -103,20 +107,20 @@ def match_phases(layout: Layout, tile: Callable[[int], Tensor]) -> Tensor:
 def _compare(
     layout: Layout, a: Tensor, b: Tensor, first: int, second: int, axis: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Two lines of blocks along the overlap of two tiles (rows, columns) that follow each other on `axis`:
+    """A line of blocks along the overlap of two tiles (rows, columns) that follow each other on `axis`:
     their sums of a * conj(b) (blocks,), and the terms (blocks, 3) of a plane at each block, in either tile."""
     regions, length = layout.regions(), layout.tile[axis]
     step = regions[second][axis].start - regions[first][axis].start
     edge = int(EDGE * (length - step))
-    width, blocks = (length - step - 2 * edge) // 2, layout.tile[1 - axis] // BLOCK
-    products = a.narrow(axis, step + edge, 2 * width) * b.narrow(axis, edge, 2 * width).conj()
-    crossed = products.movedim(axis, 0)[:, : blocks * BLOCK].reshape(2, width, blocks, BLOCK).sum((1, 3))
-    over = (edge + (np.arange(2).repeat(blocks) + 0.5) * width) / length - 0.5
-    along = np.tile((np.arange(blocks) + 0.5) * BLOCK / layout.tile[1 - axis] - 0.5, 2)
+    width, blocks = length - step - 2 * edge, layout.tile[1 - axis] // BLOCK
+    products = a.narrow(axis, step + edge, width) * b.narrow(axis, edge, width).conj()
+    crossed = products.sum(axis)[: blocks * BLOCK].view(blocks, BLOCK).sum(1)
+    over = np.full(blocks, (edge + width / 2) / length - 0.5)
+    along = (np.arange(blocks) + 0.5) * BLOCK / layout.tile[1 - axis] - 0.5
     in_first, in_second = (
         np.c_[np.ones_like(along), np.c_[over + shift, along][:, [axis, 1 - axis]]] for shift in (step / length, 0)
     )
-    return crossed.flatten().cpu().numpy(), in_first, in_second
+    return crossed.cpu().numpy(), in_first, in_second
 
 
 def blended(layout: Layout, tile: Callable[[int], Tensor], phases: Tensor | None = None) -> Iterator[Tensor]:

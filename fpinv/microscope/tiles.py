@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
 
@@ -13,16 +13,17 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from fpinv.capture import Capture
-from fpinv.devices import rank_and_world
+from fpinv.devices import rank_and_world, threads_shared_by
 from fpinv.errors import InputError
 from fpinv.io.stacks import gather_rows
 from fpinv.methods import Solver
+from fpinv.microscope.calibration import with_own_pupils
 from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, find_wavefront, thumbnail
 from fpinv.microscope.reconstruction import Plan, Solved
 from fpinv.microscope.scene import Scene
 from fpinv.microscope.stitching import Layout, blended, match_phases
-from fpinv.microscope.tile_store import TileStore
+from fpinv.microscope.tile_store import Tile, TileStore
 from fpinv.options import Options
 from fpinv.physics.leds import Grids, Microscope
 from fpinv.physics.optics import surrounded
@@ -30,9 +31,10 @@ from fpinv.result import Result
 from fpinv.solvers.driver import Monitor, StopReason
 
 WHOLE_UP_TO_PX = 500
-TILE_PX, OVERLAP_PX = 256, 32
-MARGIN_PX = 32
+TILE_PX, OVERLAP_PX = 352, 56
+MARGIN_PX = 48
 BYTES_PER_PIXEL = 80  # of GPU memory, for each of a tile's measured pixels
+MAX_WORKERS = 4  # tiles solved side by side on a CPU; more would wait for the interpreter's lock
 THUMBNAIL_PX = 32  # of each tile
 
 
@@ -70,49 +72,60 @@ def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Result:
 
 def _solved_tiles(
     plan: Plan, layout: Layout, indices: list[int], solver: Solver, monitor: Monitor
-) -> Iterator[tuple[int, dict[str, Tensor]]]:
-    """The next batch is read while this one is solved."""
-    device, regions, microscope = plan.stated.sines.device, layout.regions(), plan.stated
-    count = 1
+) -> Iterator[tuple[int, Tile]]:
+    """A GPU takes as many tiles at once as it has room for. A CPU's cores do better with a tile each than with one
+    between them, unless a network is to be run. The next tiles are read while these are solved."""
+    device, regions, count, workers = plan.stated.sines.device, layout.regions(), 1, 1
     if device.type == "cuda":
-        pixels = len(microscope.lit) * math.prod(length + MARGIN_PX for length in layout.tile)
+        pixels = len(plan.stated.lit) * math.prod(length + MARGIN_PX for length in layout.tile)
         count = max(1, torch.cuda.mem_get_info(device)[0] // (BYTES_PER_PIXEL * pixels))
+    elif solver.plain:
+        workers = min(MAX_WORKERS, torch.get_num_threads())
     batches = [part.tolist() for part in np.array_split(indices, math.ceil(len(indices) / count))] if indices else []
 
     def read(batch: list[int]) -> Scene:
         chosen = [regions[index] for index in batch]
         scene = plan.cleaner.scene(chosen, plan.field_map.at(chosen))
-        scene = replace(
-            scene,
-            background=plan.calibration.background.expand_as(scene.background),
-            curvature=plan.field_map.curvature,
-        )
-        return scene.under(scene.microscope, MARGIN_PX)
+        background = plan.calibration.background.expand_as(scene.background)
+        return replace(scene, background=background, curvature=plan.field_map.curvature)
 
-    with ThreadPoolExecutor(1) as reader:
-        ahead = [reader.submit(read, batch) for batch in batches[:1]]
-        for number, batch in enumerate(batches):
-            scene = ahead.pop().result()
-            ahead += [reader.submit(read, batch) for batch in batches[number + 1 : number + 2]]
-            monitor.part = (number, len(batches))
-            solved = plan.solve(scene, solver, monitor, scene.weights.new_full((len(batch),), plan.cleaner.bright))
+    def solve(scene: Future[Scene]) -> list[Tile]:
+        return _tiles_of(scene.result(), plan, solver, monitor)
+
+    with threads_shared_by(workers), ThreadPoolExecutor(1) as reader, ThreadPoolExecutor(workers) as others:
+        ahead = [reader.submit(read, batch) for batch in batches[:workers]]
+        for first in range(0, len(batches), workers):
+            scenes, ahead = ahead, [reader.submit(read, batch) for batch in batches[first + workers :][:workers]]
+            monitor.part = (first, len(batches))
+            beside = [others.submit(solve, scene) for scene in scenes[1:]]
+            solved = [solve(scenes[0]), *(each.result() for each in beside)]
+            for batch, tiles in zip(batches[first:], solved, strict=False):
+                yield from zip(batch, tiles, strict=False)
             if monitor.interrupted:
                 break
-            rows, columns = layout.scaled(plan.upsample).tile
-            pixel_um = microscope.pixel_um / plan.upsample
-            fields = Wavefront(curvature=scene.curvature).removed_from(
-                solved.fields[:, :rows, :columns], pixel_um, microscope.wavelength_um
-            )
-            for item, index in enumerate(batch):
-                if solved.reasons[item] == StopReason.DIVERGED:
-                    raise InputError(
-                        f"{plan.cleaner.capture.name}: {solver.name} diverged on tile {index}; check the prior"
-                    )
-                plane = find_wavefront(fields[item], pixel_um, microscope.wavelength_um)
-                field = plane.removed_from(fields[item], pixel_um, microscope.wavelength_um)
-                record = {name: getattr(solved, name)[item] for name in ("variances", "noise", "trust", "losses")}
-                yield index, record | {"field": torch.view_as_real(field * math.sqrt(plan.cleaner.bright))}
     monitor.part = (0, 1)
+
+
+@torch.no_grad()
+def _tiles_of(scene: Scene, plan: Plan, solver: Solver, monitor: Monitor) -> list[Tile]:
+    """A batch's tiles, without the light's curvature; none if the solve was interrupted."""
+    microscope = with_own_pupils(scene, monitor) if plan.calibration.changed else scene.microscope
+    scene = scene.under(microscope, MARGIN_PX)
+    solved = plan.solve(scene, solver, monitor, torch.full_like(microscope.na, plan.cleaner.bright))
+    if monitor.interrupted:
+        return []
+    if StopReason.DIVERGED in solved.reasons:
+        raise InputError(f"{plan.cleaner.capture.name}: {solver.name} diverged on a tile; check the prior")
+    scale = (microscope.pixel_um / plan.upsample, microscope.wavelength_um)
+    fields = scene.grids(scene.frames(), plan.upsample).seen(solved.fields) * math.sqrt(plan.cleaner.bright)
+    return [
+        {name: getattr(solved, name)[item] for name in ("variances", "noise", "trust", "losses")}
+        | {
+            "field": torch.view_as_real(field),
+            "pupil_phase": microscope.phase[item],
+        }
+        for item, field in enumerate(Wavefront(curvature=scene.curvature).removed_from(fields, *scale))
+    ]
 
 
 def _stitched(plan: Plan, layout: Layout, store: TileStore) -> Result:
@@ -165,15 +178,26 @@ def _stitched(plan: Plan, layout: Layout, store: TileStore) -> Result:
         Solved(torch.empty(0), variances, noise, trust, [losses], [reason]),
         0,
     )
-    return replace(result, summary=result.summary | {"tiles": len(regions), "tiles_finished": len(done)})
+    pupils = torch.full((len(regions), microscope.phase.shape[1]), torch.nan)
+    for index, record in zip(done, records, strict=False):
+        pupils[index] = record["pupil_phase"]
+    found = replace(result.microscopes[0], tile_pupils=pupils.view(*map(len, layout.starts), -1).numpy())
+    summary = result.summary | {"tiles": len(regions), "tiles_finished": len(done)}
+    return replace(result, summary=summary, microscopes=(found,))
 
 
-def predict_tiled(field: Tensor, microscope: Microscope, curvature: float, upsample: int) -> Tensor:
-    """The intensities (frames, rows, columns) of a levelled field (rows, columns), lit with that curvature."""
+def predict_tiled(
+    field: Tensor, microscope: Microscope, curvature: float, upsample: int, pupils: Tensor | None
+) -> Tensor:
+    """The intensities (frames, rows, columns) of a levelled field (rows, columns), lit with that curvature.
+    `pupils` (down, across, modes) holds the phases of pupils that are spread evenly over the field."""
     size = (field.shape[0] // upsample, field.shape[1] // upsample)
     layout, field_map = layout_for(size, None), FieldMap(microscope, size, curvature)
     grid = (layout.tile[0] + MARGIN_PX, layout.tile[1] + MARGIN_PX)
     grids = Grids(layout.tile, grid, (grid[0] * upsample, grid[1] * upsample))
+
+    counts = [len(starts) for starts in layout.starts]
+    phases = None if pupils is None else interpolate(pupils.movedim(2, 0)[None], counts, mode="area")[0].flatten(1).T
 
     def lit(part: Tensor) -> Tensor:
         return Wavefront(curvature=-curvature).removed_from(
@@ -182,6 +206,9 @@ def predict_tiled(field: Tensor, microscope: Microscope, curvature: float, upsam
 
     def frames(index: int) -> Tensor:
         part = surrounded(field[layout.scaled(upsample).regions()[index]][None, None], grids.shape, lit)
-        return field_map.at([layout.regions()[index]]).intensities(part, grids)[0, 0]
+        local = field_map.at([layout.regions()[index]])
+        if phases is not None:
+            local = replace(local, phase=phases[index].where(~phases[index].isnan(), local.phase))
+        return local.intensities(part, grids)[0, 0]
 
     return torch.cat(list(blended(layout, frames)), 1)

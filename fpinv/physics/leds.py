@@ -35,6 +35,13 @@ class Grids:
     grid: Size  # those and an unmeasured margin, after the last row and the last column
     shape: Size  # the object's pixels over `grid`
 
+    def seen(self, image: Tensor) -> Tensor:
+        """The part of an object (..., *shape) that lies over the frames."""
+        rows, columns = (
+            each * fine // grid for each, fine, grid in zip(self.frame, self.shape, self.grid, strict=True)
+        )
+        return image[..., :rows, :columns]
+
 
 @dataclass(frozen=True)
 class Microscope:

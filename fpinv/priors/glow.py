@@ -19,7 +19,7 @@ FACE_SHAPE = (3, 64, 64)
 
 
 class GlowCode(Pixels):
-    steps = 200
+    steps, tolerance = 200, 1e-4
     volume = 0.6  # the share of the flow's log determinant in the penalty: 0 is the code's norm, 1 the density
 
     def __init__(self, problem: Problem) -> None:

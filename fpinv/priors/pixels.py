@@ -1,19 +1,21 @@
 """`none`: free pixels, in coordinates in which the misfit is about equally curved in every direction."""
 
+from dataclasses import asdict
+
 import torch
 from torch import Tensor, nn
 from torch.fft import ifft2
 
 from fpinv.priors import Prior
 from fpinv.priors.slow_phase import slow_gains, slow_phase
-from fpinv.problem import Problem, per_item
+from fpinv.problem import Polish, Problem, per_item
 
 FLOOR = 0.02  # of the largest curvature: keeps barely covered frequencies from taking long steps
-FIELD_STEPS, HASTY_STEPS, FIELD_TOLERANCE = 15, 4, 3e-4  # a microscope's guess has been fitted already
+ROUGH_FIELD = Polish(50, 1e-4)
 
 
 class Pixels(Prior):
-    """The guess plus Fourier modes; a complex field is also multiplied by a slow phase."""
+    """The guess plus Fourier modes; a complex field that is still rough is also multiplied by a slow phase."""
 
     steps, optimiser, capturable = 300, "lbfgs", True
 
@@ -24,8 +26,11 @@ class Pixels(Prior):
         curvature = problem.misfit.curvature()
         if self.start.is_complex():
             curvature = curvature / 2  # only the part of a change that is in phase with the field shows
-            if not {"steps", "tolerance"} & vars(type(self)).keys():
-                self.steps, self.tolerance = HASTY_STEPS if problem.hasty else FIELD_STEPS, FIELD_TOLERANCE
+            for name, value in asdict(problem.polish or ROUGH_FIELD).items():
+                if next(kind for kind in type(self).__mro__ if name in vars(kind)) in (Pixels, Prior):  # not chosen
+                    setattr(self, name, value)
+        self.slow: Tensor | None = None
+        if self.start.is_complex() and problem.polish is None:
             self.slow_gains = slow_gains(problem.misfit, problem.guess)
             self.slow = nn.Parameter(torch.zeros_like(self.slow_gains, dtype=torch.complex64))
         self.gains = (curvature + FLOOR * per_item(curvature.flatten(1).amax(1)) + stiffness).rsqrt()
@@ -33,9 +38,8 @@ class Pixels(Prior):
 
     def forward(self) -> Tensor:
         change = ifft2(self.gains * self.modes, norm="ortho")
-        if self.start.is_complex():
+        self.image = self.start + (change if self.start.is_complex() else change.real)
+        if self.slow is not None:
             phase = slow_phase(self.slow_gains * self.slow, self.shape)
-            self.image = (self.start + change) * torch.complex(phase.cos(), phase.sin())
-        else:
-            self.image = self.start + change.real
+            self.image = self.image * torch.complex(phase.cos(), phase.sin())
         return self.image  # kept for a subclass's penalty

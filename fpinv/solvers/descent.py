@@ -67,11 +67,14 @@ class QuasiNewton(_Descent):
     def __call__(self) -> None:
         image, loss, gradients = self.evaluate()
         accepted = self.optimiser.step(loss, gradients)
-        moved = (squared_norm(image - self.estimate) / squared_norm(image)).sqrt().nan_to_num(1)
-        self.pace.lerp_(moved.clamp_max(8 * self.prior.tolerance), 0.3)
+        self.pace.lerp_(self.gain(image).nan_to_num(1).clamp_max(8 * self.prior.tolerance), 0.3)
         torch.where(per_item(accepted), image, self.estimate, out=self.estimate)
         self.loss.copy_(self.optimiser.loss)
         self.done.copy_(self.pace < self.prior.tolerance)
+
+    def gain(self, image: Tensor) -> Tensor:
+        """What (batch,) the step to `image` (batch, channel, rows, columns) achieved, in the tolerance's unit."""
+        return (squared_norm(image - self.estimate) / squared_norm(image)).sqrt()
 
 
 class Adam(_Descent):

@@ -4,7 +4,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import torch
@@ -68,11 +68,13 @@ class Monitor:
     interrupted: bool = False
     propagates_interrupts: bool = False  # for callers that have no use for an unfinished image
     part: tuple[int, int] = (0, 1)  # which batch of tiles is being solved, and of how many
+    thread: int = field(default_factory=threading.get_ident)  # the only one that calls back
 
     def report(self, stage: str, number: int, step: Step, estimate: Tensor) -> None:
         share = self.part[0] / self.part[1] if self.part[1] > 1 else number / step.steps
-        if self.callback and self.callback(Progress(stage, number, step.steps, share, step.loss, estimate)) is True:
-            self.interrupted = True
+        if self.callback and threading.get_ident() == self.thread:
+            stop = self.callback(Progress(stage, number, step.steps, share, step.loss, estimate)) is True
+            self.interrupted = self.interrupted or stop
 
     @contextmanager
     def catching_interrupts(self) -> Iterator[None]:

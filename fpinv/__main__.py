@@ -1,3 +1,3 @@
-from fpinv.cli import main
+from fpinv.cli import program
 
-main()
+program()

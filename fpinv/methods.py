@@ -43,6 +43,7 @@ METHODS = {
     "gs": "fpinv.solvers.projections:Sequential",
     "epry": "fpinv.solvers.projections:EPRY",
 }
+REVISION = 2  # raised when defaults change, so that finished tiles and solves are not mixed with new ones
 TRAINED = ("glow", "dcgan", "denoiser", "supervised")
 WARM_STARTED = ("tv", "dip", "decoder", "glow", "denoiser", "supervised")
 CAMERA_STAGES: list[tuple[float, int | None]] = [
@@ -125,7 +126,7 @@ class Solver:
     def fingerprint(self) -> int:
         """Changes with the options, the weights, and the code of a user's own prior."""
         described = self.options.described() | {"device": None, "work_folder": None, "shared": None}
-        checksum = zlib.crc32(json.dumps([self.name, described]).encode())
+        checksum = zlib.crc32(json.dumps([REVISION, self.name, described]).encode())
         if self.options.weights:
             checksum = zlib.crc32(weights_file(self.options.weights).read_bytes(), checksum)
         if not self.own:

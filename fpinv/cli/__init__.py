@@ -1,6 +1,8 @@
 """Argument parsing and progress. Heavy imports wait inside the commands, so that --help is instant."""
 
+import atexit
 import gc
+import os
 import sys
 
 import typer
@@ -20,9 +22,29 @@ for command in (solve.solve, tools.simulate, tools.inspect, tools.compare):
 app.add_typer(train.app, name="train")
 
 
-def main() -> None:
-    # Importing PyTorch makes a million lasting objects. Tracing them again and again is slow.
+def program() -> None:
+    """`main` as the whole life of a process."""
+    # Importing PyTorch makes a million lasting objects. Tracing them again and again is slow, and so is freeing them.
     gc.set_threshold(50_000)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch's large arrays most page faults
+    succeeded = False
+
+    @atexit.register  # before the libraries' own handlers, and so run after them
+    def leave_at_once() -> None:
+        # A user's module:Class may hold open files, which only an orderly end flushes.
+        if succeeded and not any(":" in argument for argument in sys.argv[1:]):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+    try:
+        main()
+    except SystemExit as stop:
+        succeeded = not stop.code
+        raise
+
+
+def main() -> None:
     try:
         app(prog_name="fpinv")
     except InputError as error:

@@ -13,7 +13,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-from scipy.io import loadmat
 
 from fpinv.capture import Stack
 from fpinv.errors import InputError, reading
@@ -77,6 +76,8 @@ def _opened(path: Path) -> Iterator[_Variables]:
                     flatten(f"{prefix}{name}/", value)
                 elif not name.startswith("__") and np.asarray(value).dtype.kind in "uifc":
                     arrays[prefix + name] = np.asarray(value)
+
+        from scipy.io import loadmat  # slow to import
 
         flatten("", loadmat(path, simplify_cells=True))
         yield _Variables(path, arrays, reversed_axes=False)

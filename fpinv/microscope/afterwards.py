@@ -1,15 +1,14 @@
 """What labs do with a recovered field."""
 
 import numpy as np
-from scipy import fft
-from skimage.restoration import unwrap_phase
+from skimage import restoration  # loads its parts on first use
 
 
 def unwrapped(phase: np.ndarray) -> np.ndarray:
     """Radians (rows, columns[, 3]) without jumps of 2 pi, with a median within pi of zero."""
     if phase.ndim == 3:
         return np.stack([unwrapped(plane) for plane in np.moveaxis(phase, 2, 0)], 2)
-    smooth = unwrap_phase(phase, rng=0)
+    smooth = restoration.unwrap_phase(phase, rng=0)
     return (smooth - 2 * np.pi * np.round(np.median(smooth) / (2 * np.pi))).astype(np.float32)
 
 
@@ -18,6 +17,8 @@ def refocused(field: np.ndarray, distances_um: np.ndarray, pixel_um: float, wave
 
     The field is mirrored first, so that no light wraps round from the opposite border.
     """
+    from scipy import fft  # slow to import, but it uses every core
+
     if not np.isfinite(distances_um).all():
         raise ValueError("distances must be finite")
     planes = np.atleast_3d(field)

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from fpinv.errors import InputError
 from fpinv.setup import Setup
 
 OVERSAMPLING = 1.2  # the amplitude has finer detail than the complex field's band
 MIN_RADIUS_BINS = 2
+
+
+def spacing(places: np.ndarray) -> float:
+    """The typical distance from one of `places` (count, 2) to its nearest neighbour."""
+    sample = places[:: len(places) // 500 + 1]
+    return float(np.median(np.partition(np.linalg.norm(sample[:, None] - places, axis=2), 1)[:, 1]))
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Design:
         if len(used) < 2:
             raise InputError("one LED's frame holds no phase; capture and use several")
         sines, wavelength = leds.directions()[used], min(lens.wavelengths_um)
-        gap = min(1.0, float(np.median(KDTree(sines).query(sines, 2)[0][:, 1])) / (2 * lens.na))
+        gap = min(1.0, spacing(sines) / (2 * lens.na))
         overlap = 2 / np.pi * (np.arccos(gap) - gap * np.sqrt(1 - gap**2))
         cycles_per_sine, synthetic = lens.sample_pixel_um / wavelength, float(np.hypot(*sines.T).max()) + lens.na
         band = 2 * (np.abs(sines).max() + lens.na) * cycles_per_sine

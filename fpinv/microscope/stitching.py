@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import sparse
-from scipy.sparse.linalg import spsolve
 from torch import Tensor
 
 from fpinv.capture import Region
@@ -74,6 +72,9 @@ def match_phases(layout: Layout, tile: Callable[[int], Tensor]) -> Tensor:
     Neighbours are made to agree along the middle of their overlap. That leaves free one ramp for each row and each
     column of tiles, which the tiles' own solves know better than the slope across so narrow a strip would tell.
     """
+    from scipy import sparse  # slow to import, and most solves have no tiles
+    from scipy.sparse.linalg import spsolve
+
     count, width = len(layout.regions()), len(layout.starts[1])
     if count == 1:
         return torch.zeros(1, 3)

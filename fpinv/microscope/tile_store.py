@@ -12,8 +12,6 @@ from fpinv.methods import Solver
 from fpinv.microscope.reconstruction import Plan
 from fpinv.microscope.stitching import Layout
 
-VERSION = 2  # tiles of another are solved again
-
 Tile = dict[str, Tensor]
 
 
@@ -26,9 +24,7 @@ class TileStore:
         if self.folder:
             self.folder.mkdir(parents=True, exist_ok=True)
             capture = plan.cleaner.capture
-            recipe = zlib.crc32(
-                json.dumps([VERSION, capture.setup.tables(), solver.fingerprint(), plan.upsample]).encode()
-            )
+            recipe = zlib.crc32(json.dumps([capture.setup.tables(), solver.fingerprint(), plan.upsample]).encode())
             sums = (zlib.crc32(capture.stored(region).tobytes(), recipe) for region in layout.regions())
             self.files = [self.folder / f"{index}-{checksum:08x}.safetensors" for index, checksum in enumerate(sums)]
 

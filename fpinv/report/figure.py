@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
-from scipy import fft
+from numpy import fft
 
 from fpinv.files import replacing
 from fpinv.io.ome import shrunk

@@ -1,7 +1,7 @@
 """Scores against a known truth, and resolution without one."""
 
 import numpy as np
-from scipy import fft
+from numpy import fft
 
 from fpinv.io.images import LUMA
 from fpinv.physics.optics import resample

@@ -19,7 +19,7 @@ from fpinv.networks.weights import weights_file
 from fpinv.options import Options
 from fpinv.physics.misfit import LIKELIHOODS
 from fpinv.priors import Denoiser, Prior
-from fpinv.priors.supervised import load_generator
+from fpinv.priors.supervised import SMOOTHING, load_generator
 from fpinv.priors.tv import TotalVariation
 from fpinv.problem import Problem
 from fpinv.solvers.descent import descend
@@ -118,7 +118,9 @@ class Solver:
         """
         stages = [(0.0, None)] * (self.name != "tv") if self.microscope else CAMERA_STAGES
         for level, steps in stages:
-            eased = replace(problem, noise=problem.noise.clamp_min(level), strength=0.5 if self.generator else 1.0)
+            eased = replace(
+                problem, noise=problem.noise.clamp_min(level), strength=SMOOTHING if self.generator else 1.0
+            )
             outcome = drive(descend(eased, TotalVariation(eased), steps), monitor, "starting")
             problem = replace(problem, guess=outcome.estimate)
         return problem

@@ -29,6 +29,7 @@ Width = Annotated[int | None, Option(min=1, help="Channels inside the network.")
 Size = Annotated[int, Option(min=8, max=1024, help="Side of the training images or patches, in pixels.")]
 Sheet = Annotated[int | None, Option(min=8, help="Each file is a sheet of square images of this side.")]
 Grey = Annotated[bool, Option("--grey", help="Convert colour images to grey.")]
+Weights = Annotated[Path | None, Option(help="Start from these weights, to fine-tune them.")]
 Drawings = Annotated[float, Option(min=0, max=1, help="Add this share of random text, bars and shapes.")]
 
 
@@ -103,6 +104,7 @@ def denoiser(
     sheet: Sheet = None,
     grey: Grey = False,
     drawings: Drawings = 0.0,
+    weights: Weights = None,
     device: Device = "auto",
     seed: Seed = 0,
 ) -> None:
@@ -113,7 +115,7 @@ def denoiser(
     tiles = read_tiles(images, size, False, sheet, grey)
     _train(
         lambda: DenoiserRecipe(tiles.shape[1], size, **_given(width=width)),
-        *(tiles, drawings, output, steps, minutes, batch, rate, device, seed),
+        *(tiles, drawings, output, steps, minutes, batch, rate, device, seed, weights),
     )
 
 
@@ -134,6 +136,7 @@ def supervised(
     rate: Rate = None,
     sheet: Sheet = None,
     drawings: Drawings = 0.0,
+    weights: Weights = None,
     device: Device = "auto",
     seed: Seed = 0,
 ) -> None:
@@ -151,9 +154,8 @@ def supervised(
             raise InputError("the thesis's networks need --architecture resnet or densenet, and a --setup")
         return (PublishedThesisRecipe if preset == "thesis" else ThesisRecipe)(architecture, size, microscope, **sizes)
 
-    _train(
-        build, read_tiles(images, size, False, sheet, True), drawings, output, steps, minutes, batch, rate, device, seed
-    )
+    tiles = read_tiles(images, size, False, sheet, True)
+    _train(build, tiles, drawings, output, steps, minutes, batch, rate, device, seed, weights)
 
 
 def _given(**options: Any) -> dict[str, Any]:
@@ -171,6 +173,7 @@ def _train(
     rate: float | None,
     device: str,
     seed: int,
+    weights: Path | None = None,
 ) -> None:
     import torch
 
@@ -181,6 +184,8 @@ def _train(
 
     torch.manual_seed(seed)
     recipe = build()
+    if weights:
+        recipe.network.start_from(weights)
     recipe.batch, recipe.rate = batch or recipe.batch, rate or recipe.rate
     if count := round(drawn_share * len(tiles)):
         tiles = torch.cat([tiles, drawings(count, tiles.shape[-1], tiles.shape[1])])

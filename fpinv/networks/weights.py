@@ -50,6 +50,14 @@ class Network(nn.Module):
         with replacing(path) as scratch:
             scratch.write_bytes(save(tensors, {"fpinv": json.dumps(header)}))
 
+    def start_from(self, path: Path) -> None:
+        """Take the weights in `path`, which must be of this network's sizes."""
+        other = self.load(path)
+        if key := next((key for key, value in self.config.items() if other.config[key] != value), None):
+            needed = "--setup" if key == "geometry" else f"{key} ({other.config[key]})"
+            raise InputError(f"{path}: to start from these weights, train with the same {needed}")
+        self.load_state_dict(other.state_dict())
+
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """The frozen network in `path`, a weights file or the folder that `fpinv train` wrote."""

@@ -10,7 +10,7 @@ from fpinv.priors.slow_phase import slow_gains, slow_phase
 from fpinv.problem import Problem, per_item
 from fpinv.solvers.projections import Sequential
 
-PASSES = 3
+RELAXATIONS = (1.8, 1.8, 1.0)  # overshooting settles a strong phase sooner, and a plain pass calms the noise
 
 
 def evidence(problem: Problem, converged: bool) -> tuple[Tensor, Tensor]:
@@ -23,7 +23,7 @@ def evidence(problem: Problem, converged: bool) -> tuple[Tensor, Tensor]:
     misfit, optics = problem.misfit, problem.misfit.optics
     if not converged:
         passes = Sequential(problem)
-        for _ in range(PASSES):
+        for passes.relaxation in RELAXATIONS:
             before = passes.estimate.clone()
             passes()
         field = passes.estimate

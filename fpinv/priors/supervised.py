@@ -18,6 +18,8 @@ from fpinv.priors.pixels import Pixels
 from fpinv.problem import Problem, per_item
 from fpinv.setup import Setup
 
+SMOOTHING = 0.5  # the strength of the total variation under which a field is fitted before the generator sees it
+
 
 def load_generator(weights: str | Path | None) -> Generator:
     return Generator.load(weights or shipped("supervised"))

@@ -16,7 +16,7 @@ class Sequential(Step):
     and its window of the spectrum takes the result."""
 
     passes = 20
-    relaxation = 1.0
+    relaxation = 1.0  # above 1, each correction overshoots
 
     def __init__(self, problem: Problem, steps: int | None = None) -> None:
         super().__init__(problem.guess, self.passes if steps is None else steps)
@@ -27,16 +27,16 @@ class Sequential(Step):
         radii = (optics.corners[0].cpu() - middle).norm(dim=1).view(optics.frames, -1).amin(1)
         self.order = radii.argsort(stable=True).tolist()
         peaks = power(optics.pupils).amax((2, 3)).unflatten(1, (optics.frames, -1)).amax(2)
-        self.rates = self.relaxation / (peaks.clamp_min(1e-6) * optics.grid[0] * optics.grid[1])
+        self.rates = 1 / (peaks.clamp_min(1e-6) * optics.grid[0] * optics.grid[1])
 
     @torch.no_grad()
     def __call__(self) -> None:
-        optics, losses = self.misfit.optics, []
+        optics, losses, rates = self.misfit.optics, [], -self.relaxation * self.rates
         for frame in self.order:
             windows = optics.windows_of(slice(frame, frame + 1))
             crops, pupils = optics.crop(self.spectrum, windows), self.pupils_of(windows)
             loss, gradient, _ = self.misfit.compare(crops * pupils, slice(frame, frame + 1))
-            gradient = gradient * self.rates[:, frame, None, None, None, None].neg()
+            gradient = gradient * rates[:, frame, None, None, None, None]
             optics.add(self.spectrum, windows, self.correct(crops, gradient, windows))
             losses.append(loss)
         self.loss.copy_(torch.cat(losses, 1).sum(1))

@@ -7,22 +7,27 @@ import torch
 from torch import Tensor
 from torch.nn.functional import l1_loss
 
+from fpinv.capture import MIN_SIDE
 from fpinv.microscope.checks import Design
-from fpinv.networks.generator import Generator, rms_unit
+from fpinv.microscope.scene import Scene
+from fpinv.microscope.stages import Effort, descended, first_estimate
+from fpinv.networks.generator import HINTS, Generator, rms_unit
 from fpinv.networks.thesis import discriminator
+from fpinv.networks.unet import reduced_precision
 from fpinv.physics.leds import Grids, Microscope, Rim
-from fpinv.physics.misfit import Measurements, Misfit
-from fpinv.physics.optics import resample, to_image, to_spectrum
+from fpinv.physics.optics import resample
 from fpinv.priors.evidence import evidence
-from fpinv.priors.pixels import Pixels
-from fpinv.priors.supervised import geometry_of
-from fpinv.problem import Problem
+from fpinv.priors.supervised import SMOOTHING, geometry_of
+from fpinv.priors.tv import TotalVariation
+from fpinv.problem import Polish
 from fpinv.setup import Setup
-from fpinv.solvers.descent import descend
-from fpinv.solvers.driver import Monitor, drive
+from fpinv.solvers.driver import Monitor
 from fpinv.training.images import augment, draw_patches, sometimes, uniform
 from fpinv.training.loop import Recipe
 from fpinv.training.recipes import SAMPLES, frozen
+
+FROM_THE_TRUTH = Effort((4, 8), 3, Polish(15, 1e-4))
+POOL_PIXELS = {"cpu": 2**23, "cuda": 2**26}
 
 
 def _errors(field: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,18 +70,20 @@ class RefinerRecipe(Recipe):
 
     network: Generator
     batch, rate = 8, 6e-4
-    fresh_batches, steps_per_refresh = 8, 40
+    filled: Tensor
 
     def __init__(self, size: int, setup: Setup | None, width: int = 48) -> None:
         super().__init__()
         self.network, self.size, self.setup = Generator("unet", width), size, setup
         self.pool: Tensor | None = None
+        self.register_buffer("filled", torch.zeros(()), persistent=False)  # how many of the pool's examples
+        self.refreshes = 0
 
     @torch.no_grad()
     def examples(self, images: Tensor) -> Tensor:
         """From images (batch, 1, size, size): the truth, a field, and its hints, as (batch, 12, size, size)."""
         setup, shape = self.setup or random_setup(), (self.size, self.size)
-        frame = (-(-self.size // Design.of(setup).upsample),) * 2
+        frame = (max(MIN_SIDE, -(-self.size // (Design.of(setup).upsample + int(torch.rand(()) < 0.25)))),) * 2
         grids, truth = Grids(frame, frame, shape), random_fields(images)
         stated = replace(Microscope.of(setup, images.device), rim=Rim.SHARP)
         stated = stated.mapped(lambda tensor: tensor.expand(len(images), *tensor.shape[1:]))
@@ -93,21 +100,19 @@ class RefinerRecipe(Recipe):
         intensities = actual.intensities(truth, grids)[:, 0]
         bright = intensities.mean((2, 3), keepdim=True).amax(1, keepdim=True) + 1e-6
         truth, intensities = truth / bright.sqrt(), intensities / bright
-        photons, stray = uniform(images, math.log(50), math.log(5e4)).exp(), uniform(images, 0.5, 6)
-        noisy = uniform(images) < 0.65
-        intensities = (torch.poisson(photons * intensities + stray) / photons).where(noisy, intensities)
+        photons = (math.log(30) + math.log(2000) * uniform(images) ** 1.5).exp()
+        stray, floor = sometimes(0.5, uniform(images, 0, 6), 0 * photons), uniform(images, 1.5, 4)
+        noisy = uniform(images) < 0.7
+        intensities = ((torch.poisson(photons * intensities + stray) + floor) / photons).where(noisy, intensities)
         present = torch.rand_like(intensities[..., :1, 0]) > 0.15 * sometimes(0.25, uniform(images), 0 * stray)[..., 0]
-        background = (noisy * stray / photons)[..., 0, 0].expand(-1, intensities.shape[1])
-        misfit = Misfit(stated.optics(grids), Measurements.of(intensities.sqrt()[:, None]), background).weighted(
-            present[:, None]
+        background = (noisy * (stray + floor) / photons)[..., 0, 0].expand(-1, intensities.shape[1])
+        scene = Scene(
+            intensities.sqrt(), background, present[..., 0].float(), torch.zeros_like(present[..., 0]), stated
         )
-        inner = stated.radii()[0].argmin()
-        problem = Problem(
-            misfit, resample(intensities[:, inner, None].sqrt().to(torch.complex64), shape), background[:, 0]
-        )
-        # A solve from the truth's own band ends where a long one from nothing would.
-        fitted = replace(problem, guess=to_image(to_spectrum(truth) * (misfit.optics.coverage() > 0.25)))
-        fitted = replace(problem, guess=drive(descend(fitted, Pixels(fitted), 10), Monitor()).estimate)
+        problem, monitor = scene.problem(scene.frames(), grids), Monitor(propagates_interrupts=True)
+        # A short solve from the truth's inner band ends where a long one from nothing would.
+        fitted = replace(first_estimate(scene, grids, truth, FROM_THE_TRUTH, monitor), strength=SMOOTHING)
+        fitted = descended(fitted, FROM_THE_TRUTH.polish.steps, monitor, TotalVariation)
         rough, converged = (
             torch.cat([field.real, field.imag, hints], 1)
             for field, hints in (evidence(problem, False), evidence(fitted, True))
@@ -115,25 +120,28 @@ class RefinerRecipe(Recipe):
         return torch.cat([truth.real, truth.imag, sometimes(0.5, rough, converged)], 1).nan_to_num(0, 0, 0)
 
     def refresh(self, tiles: Tensor, step: int) -> None:
-        def fresh() -> Tensor:
-            count = self.batch * (self.fresh_batches if tiles.is_cuda else 2)
-            return self.examples(augment(draw_patches(tiles, count, self.size), upright=False))
-
+        """Fresh examples fill the pool, and then take the place of the oldest."""
+        batches, every = (8, 40) if tiles.is_cuda else (2, 10)
+        count = batches * self.batch
+        slots = max(2, POOL_PIXELS[tiles.device.type] // (count * self.size**2))
         if self.pool is None:
-            self.pool = torch.stack([fresh() for _ in range(16 if tiles.is_cuda else 2)])
-        elif step % self.steps_per_refresh == 0:
-            self.pool[step // self.steps_per_refresh % len(self.pool)] = fresh()
+            self.pool = torch.empty(slots, count, 4 + HINTS, self.size, self.size, device=tiles.device)
+        elif step % every and (self.refreshes >= slots / 8 or step % 2):
+            return
+        self.pool[self.refreshes % slots] = self.examples(augment(draw_patches(tiles, count, self.size), upright=False))
+        self.refreshes += 1
+        self.filled.fill_(min(self.refreshes, slots) * count)
 
     def draw(self, tiles: Tensor) -> Tensor:
         assert self.pool is not None
-        examples = self.pool.flatten(0, 1)
-        return examples[torch.randint(len(examples), (self.batch,), device=tiles.device)]
+        return self.pool.flatten(0, 1)[(torch.rand(self.batch, device=tiles.device) * (self.filled - 0.01)).long()]
 
     def apply_to(self, examples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The truth, the given field and the network's, at the network's scale."""
         truth, field = (torch.complex(examples[:, at : at + 1], examples[:, at + 1 : at + 2]) for at in (0, 2))
         unit = rms_unit(field)
-        return truth / unit, field / unit, self.network.body(field / unit, examples[:, 4:])
+        with reduced_precision(examples.device):
+            return truth / unit, field / unit, self.network.body(field / unit, examples[:, 4:])
 
     def forward(self, images: Tensor) -> Tensor:
         """Logarithms of mean errors, so that easy and hard examples count alike."""

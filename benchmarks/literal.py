@@ -78,6 +78,22 @@ class Microscope:
             )
         return np.array(frames)
 
+    def passes(self, frames):
+        """The field after each pass of sequential projections over square, periodic `frames`, from the axis out."""
+        side, amplitudes = frames.shape[1], np.sqrt(frames, dtype=float)
+        per_sine, first = side * self.pixel_um / self.wavelength_um, side * self.upsample // 2 - side // 2
+        disc = np.hypot(*np.indices((side, side)) - side // 2) <= self.na * per_sine
+        centres = np.round(self.sines() * per_sine).astype(int)
+        order = np.argsort(np.hypot(*centres.T), kind="stable")
+        spectrum = np.zeros((side * self.upsample,) * 2, complex)
+        spectrum[first:, first:][:side, :side] = fft.fftshift(fft.fft2(amplitudes[order[0]], norm="forward"))
+        while True:
+            for index in order:
+                window = spectrum[first + centres[index, 1] :, first + centres[index, 0] :][:side, :side]
+                field = amplitudes[index] * np.exp(1j * np.angle(fft.ifft2(fft.ifftshift(window * disc))))
+                window[disc] = fft.fftshift(fft.fft2(field, norm="forward"))[disc]
+            yield fft.ifft2(fft.ifftshift(spectrum), norm="forward")
+
 
 THESIS = Microscope().setup()
 

@@ -1,52 +1,36 @@
-"""The cases on which the open solvers were tuned, with default options: the field's error, and the time.
+"""The cases on which the open solvers were tuned, with default options: the field's error.
 
 python -m benchmarks.microscope DATA [SEEDS]
 """
 
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
 import fpinv
 from benchmarks import literal
-from fpinv.io.captures import save_capture
 from fpinv.io.images import read_image
 
 
-def whole_process(frames, truth, name):
-    with tempfile.TemporaryDirectory() as folder:
-        save_capture(fpinv.load(frames, literal.THESIS), Path(folder), False)
-        started = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "fpinv", "solve", folder, "-o", f"{folder}/out"],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        seconds, result = time.perf_counter() - started, fpinv.load_result(f"{folder}/out")
-    error = literal.field_error(result.field, truth)
-    print(
-        f"{name:28} error {error:.4f}  solver {result.summary['solve_seconds']:.1f} s  process {seconds:.1f} s",
-        flush=True,
-    )
+def report(frames, truth, name):
+    error = literal.field_error(fpinv.solve(fpinv.load(frames, literal.THESIS)).field, truth)
+    print(f"{name:28} error {error:.4f}", flush=True)
 
 
 def main(data, seeds):
     a, b = (read_image(data / "images/fields" / name) for name in ("a.png", "b.png"))
     for side in (64, 256):
         field = literal.peer_field(a, b, 4 * side)
-        whole_process(literal.Microscope().frames(field).astype("float32"), field, f"clean{side}")
+        report(literal.Microscope().frames(field).astype("float32"), field, f"clean{side}")
     objects = {"": (a, b), ", swapped": (b, a), ", turned": (a.T, b[::-1])}
     for seed in range(seeds):
         name = list(objects)[seed % len(objects)]
-        whole_process(*literal.flawed(*objects[name], seed), f"flawed128, seed {seed}{name}")
+        report(*literal.flawed(*objects[name], seed), f"flawed128, seed {seed}{name}")
     frames, truth = literal.flawed(a, b, 0)
-    whole_process(frames[..., ::-1], truth[..., ::-1], "flawed128, flipped")
-    whole_process(frames.swapaxes(1, 2), truth.T, "flawed128, transposed")
-    whole_process(np.where(np.arange(225)[:, None, None] == 113, frames[0], frames), truth, "flawed128, one LED dead")
+    report(frames[..., ::-1], truth[..., ::-1], "flawed128, flipped")
+    report(frames.swapaxes(1, 2), truth.T, "flawed128, transposed")
+    report(np.where(np.arange(225)[:, None, None] == 113, frames[0], frames), truth, "flawed128, one LED dead")
     setup = fpinv.Setup.of(literal.THESIS)
     sparse = setup.changed(frames={"skip": [led for led in range(225) if led % 15 % 2 == 0 or led // 15 % 2 == 0]})
     dim = literal.flawed(a, b, 0, photons=100)[0]

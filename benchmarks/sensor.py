@@ -1,15 +1,10 @@
-"""A whole sensor under near LEDs: time, memory, and the error against 20 sequential passes and in the overlaps.
-
-python -m benchmarks.sensor DATA SIDE [SIDE ...]
+"""A whole sensor under near LEDs, against 20 sequential passes, and tiles against an untiled solve.
 
 On a GPU the solve is timed from frames in host memory; on a CPU, as a whole process.
 """
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +12,14 @@ import torch
 
 import fpinv
 from benchmarks import literal
+from benchmarks.measuring import DEVICE, command_line, heading, row, seconds
+from fpinv.io.captures import save_capture
 from fpinv.io.images import read_image
-from fpinv.io.setups import read_setup, write_setup
 from fpinv.microscope.tiles import layout_for
 
 BLOCK = 1024  # of the result's pixels: errors are taken in blocks, each with its own phase ramp
-CORNER = 512  # of the frames' pixels: the part that the baseline solves
+MIDDLE = 512  # of the frames' pixels: the part that the baseline solves, and the untiled solve
+SWEEPS = 10  # over every frame, in a default solve
 
 
 def errors(field, truth):
@@ -40,58 +37,51 @@ def errors(field, truth):
     return squared
 
 
-def timed_solve(frames):
-    if torch.cuda.is_available():
-        for _ in range(2):  # the first run loads kernels and plans
-            started = time.perf_counter()
-            field = fpinv.solve(fpinv.load(frames, literal.THESIS)).field
-        return field, time.perf_counter() - started, torch.cuda.max_memory_allocated() / 1e9
+def sizes(squared):
+    """Of squared errors (2, ...)."""
+    return np.sqrt(squared.reshape(2, -1).mean(1, dtype=float))
+
+
+def timed_solve(capture):
+    """The field, its seconds and its gigabytes."""
+    if DEVICE.type == "cuda":
+        field = fpinv.solve(capture).field  # the first run loads kernels and plans
+        return field, seconds(lambda: fpinv.solve(capture)), torch.cuda.max_memory_allocated() / 1e9
     with tempfile.TemporaryDirectory() as folder:
-        np.save(f"{folder}/frames.npy", frames)
-        write_setup(read_setup(literal.THESIS), Path(folder, "setup.toml"))
-        # A child's peak memory starts from its parent's, so a small process stands between.
-        command = [sys.executable, "-m", "fpinv", "solve", folder, "-o", f"{folder}/out"]
-        measure = (
-            f"import resource, subprocess; subprocess.run({command}, check=True); "
-            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        )
-        started = time.perf_counter()
-        printed = subprocess.run([sys.executable, "-c", measure], check=True, stdout=subprocess.PIPE, text=True).stdout
-        return fpinv.load_result(f"{folder}/out").field, time.perf_counter() - started, int(printed.split()[-1]) / 1e6
+        save_capture(capture, Path(folder), False)
+        run = command_line("solve", folder, "-o", f"{folder}/out")
+        return fpinv.load_result(f"{folder}/out").field, run.seconds, run.gigabytes
 
 
-def main(data, sides):
-    piece = literal.peer_field(
-        *(read_image(data / "images/fields" / name) for name in ("a.png", "b.png")), 1024
-    ).astype(np.complex64)
-    for side in sides:
+def limits(frames):
+    """The seconds that a GPU needs for the upload, and to write and read each frame's field once in every sweep."""
+    stored, block = torch.from_numpy(frames), torch.empty(2**28, dtype=torch.complex64, device=DEVICE)
+    return seconds(lambda: stored.to(DEVICE), 3), seconds(block.clone, 5) * SWEEPS * frames.size / block.numel()
+
+
+def measure(arguments):
+    pictures = (read_image(arguments.data / "images/fields" / name) for name in ("a.png", "b.png"))
+    piece = literal.peer_field(*pictures, 1024).astype(np.complex64)
+    heading(
+        "Frames", "Seconds", "us a pixel", "GB", "Amplitude error", "Phase error", "In the overlaps, over elsewhere"
+    )
+    for side in arguments.sides:
         truth = np.pad(piece, (0, 4 * side - 1024), "symmetric")
-        frames = literal.wide_frames(truth, literal.Microscope(), workers=os.cpu_count())
-        field, seconds, gigabytes = timed_solve(frames)
-        squared = errors(field, truth)
-        print(f"{side} x {side}: {seconds:.1f} s, {1e6 * seconds / side**2:.1f} us a pixel, {gigabytes:.2f} GB")
-        print("  amplitude and phase error:", np.sqrt(squared.mean((1, 2))).round(4), flush=True)
-        covers = np.zeros(truth.shape, np.uint8)
+        frames = literal.wide_frames(truth, literal.Microscope(), workers=min(8, os.cpu_count()))
+        capture = fpinv.load(frames, literal.THESIS)
+        field, spent, gigabytes = timed_solve(capture)
+        squared, covers = errors(field, truth), np.zeros(truth.shape, np.uint8)
         for region in layout_for((side, side), None).scaled(4).regions():
             covers[region] += 1
-        print(
-            "  in the tiles' overlaps, over elsewhere:",
-            np.sqrt(squared[:, covers > 1].mean(1) / squared[:, covers == 1].mean(1)).round(2),
-        )
-        part = slice((side - CORNER) // 512 * 256, (side - CORNER) // 512 * 256 + CORNER)
-        fine = slice(4 * part.start, 4 * part.stop)
-        offset = [(side - part.start - part.stop) / 2 * 3.25e-3] * 2
-        baseline = fpinv.solve(
-            fpinv.load(frames[:, part, part], read_setup(literal.THESIS).changed(leds={"offset_mm": offset})),
-            method="gs",
-            tile=128,
-        )
-        print(
-            "  20 sequential passes, in the middle:",
-            np.sqrt(errors(baseline.field, truth[fine, fine]).mean((1, 2))).round(4),
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), [int(side) for side in sys.argv[2:]])
+        seams = "{:.2f} and {:.2f}".format(*sizes(squared[:, covers > 1]) / sizes(squared[:, covers == 1]))
+        row(f"225 of {side}", spent, 1e6 * spent / side**2, gigabytes, *sizes(squared), seams)
+    if DEVICE.type == "cuda":
+        heading("Upload s", "Memory traffic s")
+        row(*limits(frames))
+    middle = slice((side - MIDDLE) // 2, (side + MIDDLE) // 2)
+    setup = capture.setup.changed(leds={"wavefront_radius_mm": 200})
+    part, fine = fpinv.load(frames[:, middle, middle], setup), slice(4 * middle.start, 4 * middle.stop)
+    heading(f"The middle {MIDDLE} pixels", "Amplitude error", "Phase error")
+    rivals = {"tiled": {}, "untiled": {"tile": MIDDLE}, "20 sequential passes": {"method": "gs", "tile": 128}}
+    for name, options in rivals.items():
+        row(name, *sizes(errors(fpinv.solve(part, **options).field, truth[fine, fine])))

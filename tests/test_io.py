@@ -69,6 +69,8 @@ def test_letter_case_does_not_change_the_order(folder):
         ("a.tif", lambda path, frames: [tifffile.imwrite(path, frame, append=True) for frame in frames]),
         ("a.ome.tif", lambda path, frames: tifffile.imwrite(path, frames[None, :, None], metadata={"axes": "TZCYX"})),
         ("a.mat", lambda path, frames: savemat(path, {"anything": np.moveaxis(frames, 0, 2)})),
+        ("a.mat", lambda path, frames: savemat(path, {"frames_first": frames})),
+        ("a.mat", lambda path, frames: write_mat73(path, {"frames_first": frames})),
         ("a.mat", lambda path, frames: write_mat73(path, {"anything": np.moveaxis(frames, 0, 2)})),
     ],
 )

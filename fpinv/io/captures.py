@@ -51,7 +51,10 @@ def load(data: Any, setup: SetupLike | None = None, truth: Any = None) -> Captur
         if truth is None and file.name == FRAMES_FILE and file.with_name(TRUTH_FILE).is_file():
             truth = file.with_name(TRUTH_FILE)
     full = complete(contents)
-    frames = _frames_first(contents.frames, full)
+    frames = contents.frames
+    if file and file.suffix.lower() == ".mat" and frames.shape[0] != full.frame_count == frames.shape[1]:
+        frames = np.moveaxis(frames[...], 0, -1)  # it was saved with the frames first, against MATLAB's custom
+    frames = _frames_first(frames, full)
     dark = _dark_frame(Path(full.frames.dark_file), len(frames.shape) - 1) if full.frames.dark_file else None
     return Capture(frames, full, name, None if truth is None else read_image(truth), dark, contents.notes)
 

@@ -90,6 +90,8 @@ def read_tiff(path: Path) -> Stack:
         check_size(path, series.shape, series.dtype)
         if len(tiff.series) == 1 and len(series.pages) * series.keyframe.size != series.size:
             return series.asarray()  # ImageJ writes one header for all the frames of a large stack
+        if len(tiff.series) == 1 and len(series.pages) > 1 and series.nbytes <= IN_MEMORY_BYTES:
+            return series.asarray().reshape(-1, *series.keyframe.shape)
         pages = [page for series in tiff.series for page in series.pages]
         if len(pages) == 1 and series.ndim > 2:
             return series.asarray()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fpinv.microscope.brightfield import align
 from fpinv.microscope.cleaning import Cleaner, middle
+from fpinv.microscope.effort import Effort
 from fpinv.microscope.joint import EVERYTHING, fit_jointly
 from fpinv.microscope.panel import ORIENTATIONS, oriented
 from fpinv.microscope.scene import INNER, Scene
@@ -28,7 +29,7 @@ FREER = 1.2  # with its margin, the general model fits noise better
 STALLED = 2.0
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
-JOINT_STEPS = 40  # at most
+INNER_STEPS = 40  # at most, in a round
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,10 @@ def with_own_pupils(tiles: Scene, monitor: Monitor) -> Microscope:
     return _fit_inner(patch, stated, ("phase",), monitor)[0].microscope
 
 
-def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust: bool, monitor: Monitor) -> Calibration:
-    """`whole` is the scene of the entire frames, unless they are to be tiled. Without `adjust`, the microscope
+def calibrate(
+    cleaner: Cleaner, stated: Microscope, whole: Scene | None, effort: Effort | None, monitor: Monitor
+) -> Calibration:
+    """`whole` is the scene of the entire frames, unless they are to be tiled. Without an `effort`, the microscope
     stays as stated, and only the model of its borders is chosen."""
     side = _patch_side(stated)
     sharp, residual, image = sharp_rim(whole, monitor) if whole else (stated, math.inf, None)
@@ -113,7 +116,7 @@ def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust:
         else cleaner.scene([middle(cleaner.capture.size, side)], stated)
     )
     patch = replace(patch, vignetted=whole.vignetted) if whole else patch  # a small patch may not show it
-    found = _fit(patch, monitor) if adjust else Calibration(stated, patch.background)
+    found = _fit(patch, effort, monitor) if effort else Calibration(stated, patch.background)
     # Fitted with no prior and a narrow margin, its slow phase is a worse start than none, unless no more can be done.
     if side < max(cleaner.capture.size) or not monitor.interrupted:
         found = replace(found, start=None)
@@ -126,7 +129,7 @@ def calibrate(cleaner: Cleaner, stated: Microscope, whole: Scene | None, adjust:
     if residual < STALLED * general and _trial(patch, stated, monitor, 2 * TRIAL_STEPS) < DECISIVE * general:
         return as_stated
     candidates = [(residual / 1.03, as_stated), (FREER * general, found)]
-    if adjust and found.orientation == "as given":
+    if effort and found.orientation == "as given":
         pupil = replace(sharp, phase=found.microscope.phase, gains=found.microscope.gains)
         pupil, residual, image = sharp_rim(replace(whole, microscope=pupil), monitor)
         candidates.append((residual, replace(found, microscope=pupil, start=image)))
@@ -165,20 +168,21 @@ def _fit_inner(scene: Scene, stated: Microscope, free: Collection[str], monitor:
     image = descended(started(scene, inner, monitor), 5, monitor).guess
     for _ in range(ROUNDS):
         before = scene.microscope.phase
-        scene, image = fit_jointly(scene, stated, inner, image, free, JOINT_STEPS, monitor)
+        scene, image = fit_jointly(scene, stated, inner, image, free, INNER_STEPS, monitor)
         if (scene.microscope.phase - before).norm(dim=1).max() < SETTLED:
             break
     return scene, image
 
 
-def _fit(scene: Scene, monitor: Monitor) -> Calibration:
+def _fit(scene: Scene, effort: Effort, monitor: Monitor) -> Calibration:
     orientation, microscope = _first_alignment(scene, monitor)
     stated = replace(scene.microscope, sines=oriented(scene.microscope.sines, orientation))
     scene = scene.under(microscope, MARGIN_PX)
     inner = scene.frames(INNER)
     scene, image = _fit_inner(scene, stated, EVERYTHING, monitor)
-    frames = scene.frames()
-    problem = extended(scene, scene.grids(frames), inner, image, monitor)
-    scene = scene.reweighted(scene.variances(problem, frames))
-    scene, image = fit_jointly(scene, stated, frames, problem.guess, EVERYTHING, JOINT_STEPS, monitor)
+    if effort.calibration:
+        frames = scene.frames()
+        problem = extended(scene, scene.grids(frames), inner, image, monitor)
+        scene = scene.reweighted(scene.variances(problem, frames))
+        scene, image = fit_jointly(scene, stated, frames, problem.guess, EVERYTHING, effort.calibration, monitor)
     return Calibration(scene.microscope, scene.background, orientation, True, scene.without_margin(image))

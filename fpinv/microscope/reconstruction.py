@@ -15,11 +15,12 @@ from fpinv.methods import Solver
 from fpinv.microscope.calibration import Calibration, calibrate, sharp_rim
 from fpinv.microscope.checks import faults
 from fpinv.microscope.cleaning import Cleaner
+from fpinv.microscope.effort import Effort
 from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, plausible_wavefront, without_global_phase
 from fpinv.microscope.panel import oriented, pose_between
 from fpinv.microscope.scene import Scene
-from fpinv.microscope.stages import Effort, first_estimate
+from fpinv.microscope.stages import first_estimate
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.optics import resample, surrounded
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
@@ -56,6 +57,7 @@ class Plan:
     calibration: Calibration
     field_map: FieldMap
     upsample: int
+    effort: Effort
     whole: Scene | None  # None if the field is to be tiled
 
     @classmethod
@@ -67,13 +69,13 @@ class Plan:
         if solver.generator:
             check_geometry(solver.generator, capture.setup, upsample)
         stated = Microscope.of(capture.setup, device)
-        cleaner = Cleaner.of(capture, stated)
+        cleaner, effort = Cleaner.of(capture, stated), Effort.of(capture.size, solver.options.steps)
         whole = None if tiled else cleaner.scene([None], stated)
         if solver.key == "method":  # the baselines run as published: periodic, and with the geometry as stated
             plain = sharp_rim(whole, monitor)[0] if whole else replace(stated, rim=Rim.SHARP_ON_WHOLE_BINS)
             calibration = Calibration(plain, cleaner.floor().to(device))
         else:
-            calibration = calibrate(cleaner, stated, whole, solver.options.calibrate, monitor)
+            calibration = calibrate(cleaner, stated, whole, effort if solver.options.calibrate else None, monitor)
         leds = capture.setup.microscope[1]
         radius_mm = leds.wavefront_radius_mm or (leds.height_mm if tiled else None)
         field_map = FieldMap(calibration.microscope, capture.size, 1e-3 / radius_mm if radius_mm else 0.0)
@@ -83,7 +85,7 @@ class Plan:
             whole = replace(
                 whole, background=calibration.background, curvature=field_map.curvature, start=calibration.start
             ).under(calibration.microscope)
-        return cls(cleaner, stated, calibration, field_map, upsample, whole)
+        return cls(cleaner, stated, calibration, field_map, upsample, effort, whole)
 
     def solve(self, scene: Scene, solver: Solver, monitor: Monitor, brightness: Tensor) -> Solved:
         """Solve a batch of patches, whose units of intensity are `brightness` (batch,)."""
@@ -94,7 +96,7 @@ class Plan:
             raise InputError(
                 f"an object of {grids.shape[0]} x {grids.shape[1]} is too large; lower --upsample or --tile"
             )
-        problem = _posed(scene, grids, solver, Effort.of(self.cleaner.capture.size, options.steps), monitor)
+        problem = _posed(scene, grids, solver, self.effort, monitor)
         if options.noise_level is not None:
             problem = replace(problem, noise=options.noise_level / brightness.sqrt())
         if options.init is not None:

@@ -36,7 +36,7 @@ class Scene:
     microscope: Microscope
     margin: int = 0  # pixels of the object beyond the frames; half lie on each side, as the grid wraps round
     curvature: float = 0.0  # of the light's wavefront, per micrometre; the object starts with it
-    start: Tensor | None = None  # (batch, 1, rows, columns): an object over the frames alone, if one has been found
+    start: Tensor | None = None  # (batch, 1, rows, columns): an object over the frames alone, as `without_margin` gives
 
     def kind(self) -> Hashable:
         """Scenes of one kind can be solved as a batch without changing each other's results."""
@@ -117,8 +117,8 @@ class Scene:
 
     def resumed(self) -> Tensor | None:
         """`start`, with its edges drawn out into the margin."""
-        if self.start is None:
-            return None
+        if self.start is None or not self.margin:
+            return self.start
         return surrounded(self.start, self.grids(self.frames(), self.start.shape[2] // self.amplitudes.shape[2]).shape)
 
     def bright_field(self, grids: Grids) -> Tensor:

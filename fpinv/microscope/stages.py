@@ -1,41 +1,24 @@
 """From nothing to a good field: the inner frames first, as they fix the slow phase, and then the rest."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from fpinv.microscope.effort import Effort
 from fpinv.microscope.scene import INNER, Scene
 from fpinv.physics.leds import Grids
 from fpinv.priors.pixels import Pixels
 from fpinv.priors.tv import TotalVariation
-from fpinv.problem import Polish, Problem
+from fpinv.problem import Problem
 from fpinv.solvers.descent import descend
 from fpinv.solvers.driver import Monitor, drive
 from fpinv.solvers.projections import Sequential
 
 FAINT, LEAST_EASE = 0.03, 0.4  # with less noise than this, the start needs only so much of the prior's weight
-SMALL_PIXELS, SENSOR_PIXELS = 96**2, 512**2
-FINE, COARSE = 1e-4, 7e-3  # tolerances: a step on large frames must change more to be worth its time
+SPENT = 8  # the steps that a scene's `start` is taken to have had
 STAGE = "starting"
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How many steps each stage takes."""
-
-    inner: tuple[int, int]  # on the inner frames: the first run finds the noise level that the second one uses
-    outer: int  # on all the frames, with no prior
-    polish: Polish  # then, under the prior
-
-    @classmethod
-    def of(cls, size: tuple[int, int], steps: int | None) -> "Effort":
-        """For frames of `size`: small ones can afford more. Asking for few `steps` shortens the start too."""
-        pixels = math.prod(size)
-        tolerance = FINE if steps is not None or pixels <= SMALL_PIXELS else COARSE
-        steps = steps if steps is not None else 15 if pixels < SENSOR_PIXELS else 4
-        return cls((min(14, 4 + 2 * steps), min(30, 3 * steps)), 3 * (steps >= 8), Polish(steps, tolerance))
 
 
 def projected(problem: Problem, passes: int, monitor: Monitor) -> Problem:
@@ -82,7 +65,7 @@ def first_estimate(scene: Scene, grids: Grids, image: Tensor | None, effort: Eff
     problem = scene.problem(inner, scene.grids(inner), scene.resumed() if image is None else image, wary=True)
     if image is None:
         problem = projected(problem, 2 if scene.start is None else 1, monitor)
-    for steps in effort.inner:
+    for steps in (max(0, effort.inner[0] - SPENT * (scene.start is not None)), effort.inner[1]):
         problem = smoothed(scene, problem, steps, monitor)
     problem = descended(extended(scene, grids, inner, problem.guess, monitor), effort.outer, monitor)
     variances = scene.variances(problem, frames)

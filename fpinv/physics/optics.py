@@ -86,6 +86,14 @@ def blur(image: Tensor, sigma: float | Tensor) -> Tensor:
     return blurred if image.is_complex() else blurred.real
 
 
+def _transposed(lines: Tensor) -> Tensor:
+    """(..., rows, columns) as (..., columns, rows). Rows that lie a large power of two apart share a few of the
+    cache's slots, so they are spaced out first."""
+    if lines.is_cpu and lines.stride(-2) % 128 == 0:
+        lines = lines.new_empty(*lines.shape[:-1], lines.shape[-1] + 8)[..., :-8].copy_(lines)
+    return lines.mT
+
+
 @dataclass(frozen=True)
 class Optics:
     """Where the windows lie and what their pupils are. A leading axis of 1 is shared by the whole batch.
@@ -169,7 +177,7 @@ class Optics:
         `pixels` (batch, 1, windows, samples) indexes the flattened frame; None takes every pixel.
         """
         if self._pruned:
-            columns = ifft(crops.mT, self.grid[0], -1, "forward").mT[..., : self.frame[0], :]
+            columns = _transposed(ifft(crops.mT, self.grid[0], -1, "forward")[..., : self.frame[0]])
             fields = ifft(columns, self.grid[1], -1, "forward")
         else:
             fields = ifft2(crops, self.grid, norm="forward")
@@ -183,7 +191,8 @@ class Optics:
             fields = blank.scatter_add_(3, pixels.expand_as(fields), fields)
         fields, (height, width) = fields.unflatten(3, self.frame), self.pupils.shape[-2:]
         if self._pruned:
-            return fft(fft(fields, self.grid[1], -1)[..., :width], self.grid[0], -2)[..., :height, :]
+            columns = _transposed(fft(fields, self.grid[1], -1)[..., :width])
+            return fft(columns, self.grid[0], -1)[..., :height].mT
         return fft2(fields, self.grid)[..., :height, :width]
 
     def _fields(self, image: Tensor, pixels: Tensor | None) -> Iterator[Tensor]:

@@ -75,6 +75,8 @@ def draw_leds(axes: Axes, sines: np.ndarray, na: float, title: str) -> None:
         xlabel="sine along x (columns)",
         ylabel="sine along y (rows)",
     )
+    axes.locator_params(nbins=4)
+    axes.yaxis.labelpad = 0
     axes.set_title(title, y=1)
 
 

@@ -26,7 +26,9 @@ class Sequential(Step):
         middle = (torch.tensor(optics.shape) - torch.tensor(optics.pupils.shape[2:])) / 2
         radii = (optics.corners[0].cpu() - middle).norm(dim=1).view(optics.frames, -1).amin(1)
         self.order = radii.argsort(stable=True).tolist()
-        peaks = power(optics.pupils).amax((2, 3)).unflatten(1, (optics.frames, -1)).amax(2)
+        runs = map(optics.windows_of, optics.chunks(len(optics.pupils)))
+        peaks = torch.cat([power(optics.pupils[:, windows]).amax((2, 3)) for windows in runs], 1)
+        peaks = peaks.unflatten(1, (optics.frames, -1)).amax(2)
         self.rates = 1 / (peaks.clamp_min(1e-6) * optics.grid[0] * optics.grid[1])
 
     @torch.no_grad()

@@ -9,8 +9,9 @@ from torch.nn.functional import l1_loss
 
 from fpinv.capture import MIN_SIDE
 from fpinv.microscope.checks import Design
+from fpinv.microscope.effort import Effort
 from fpinv.microscope.scene import Scene
-from fpinv.microscope.stages import Effort, descended, first_estimate
+from fpinv.microscope.stages import descended, first_estimate
 from fpinv.networks.generator import HINTS, Generator, rms_unit
 from fpinv.networks.thesis import discriminator
 from fpinv.networks.unet import reduced_precision
@@ -26,7 +27,7 @@ from fpinv.training.images import augment, draw_patches, sometimes, uniform
 from fpinv.training.loop import Recipe
 from fpinv.training.recipes import SAMPLES, frozen
 
-FROM_THE_TRUTH = Effort((4, 8), 3, Polish(15, 1e-4))
+FROM_THE_TRUTH = Effort(0, (4, 8), 3, Polish(15, 1e-4))
 POOL_PIXELS = {"cpu": 2**23, "cuda": 2**26}
 
 

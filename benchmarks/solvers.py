@@ -1,0 +1,94 @@
+"""Every prior and baseline at its defaults, on photographs and faces that nothing was tuned on.
+
+The goal is the best PSNR that the reference reaches: Adam on pixels and the literal equation for a camera array,
+and literal sequential projections for a microscope.
+"""
+
+import math
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import fpinv
+from benchmarks import literal
+from benchmarks.measuring import DEVICE, Race, command_line, floor, heading, psnr, row
+from benchmarks.plain import adam, truth_of
+from fpinv.io.captures import save_capture
+from fpinv.io.images import image_files, read_image
+from fpinv.methods import METHODS
+from fpinv.physics.optics import resample
+
+FOR_CAMERAS = ("denoiser", "glow", "dip", "decoder", "tv", "none", "iera", "copram", "block-copram")
+FOR_MICROSCOPES = ("tv", "none", "supervised", "gs", "epry")
+REFERENCE_STEPS, REFERENCE_PASSES = 60, 10
+SLACK_DB = 0.1  # below the reference's best, which it only creeps up to
+
+
+def camera_reference(capture, race):
+    image = torch.full_like(truth_of(capture), 0.5, requires_grad=True)
+    adam(capture, lambda: image, [image], 0.05, race, steps=REFERENCE_STEPS)
+
+
+def microscope_reference(capture, race):
+    race.restart()
+    for _, field in zip(range(REFERENCE_PASSES), literal.Microscope().passes(capture.frames), strict=False):
+        if race.look(torch.from_numpy(field)[None, None].to(DEVICE, torch.complex64)):
+            break
+
+
+def scorer(captures):
+    """A microscope's amplitude is scored on the truth's grid and at its scale."""
+    truths = torch.cat([truth_of(capture) for capture in captures]).abs().float()
+
+    def score(estimate):
+        if estimate.is_complex():
+            estimate = resample(estimate, tuple(truths.shape[2:])).abs()
+            estimate = estimate * truths.mean() / estimate.mean()
+        return psnr(estimate, truths[: len(estimate)])
+
+    return score
+
+
+def table(title, captures, names, folder):
+    reference, score = camera_reference if captures[0].setup.cameras else microscope_reference, scorer(captures)
+    goals, spent = [], 0.0
+    for capture in captures:
+        reference(capture, first := Race(scorer([capture]), math.inf))
+        reference(capture, second := Race(first.score, first.best - SLACK_DB))
+        goals, spent = [*goals, second.goal], spent + second.reached
+    goal, captures = float(np.mean(goals)), [replace(capture, truth=None) for capture in captures]
+    heading(title, f"To {goal:.1f} dB, s", "Final dB", "API s", "FFTs and convolutions s", "CLI s", "GB")
+    row("*reference*", spent, goal + SLACK_DB, *[math.nan] * 4)
+    for index, capture in enumerate(captures):
+        save_capture(capture, folder / str(index), True)
+    for name in names:
+        key = "method" if name in METHODS else "prior"
+        fpinv.solve(captures[0], steps=1, **{key: name})  # loads the libraries
+        race = Race(score, goal)
+        results, total = race.solve(captures, **{key: name})
+        final = score(torch.cat([truth_of(replace(captures[0], truth=result.field)) for result in results]))
+        inputs = [folder / str(index) for index in range(len(captures))]
+        run = command_line("solve", *inputs, f"--{key}", name, "-o", folder / "out", "--overwrite")
+        least = floor(lambda options={key: name}: fpinv.solve(captures, **options))
+        row(f"`{name}`", race.reached, final, total, least, run.seconds, run.gigabytes)
+
+
+def measure(arguments):
+    faces, photos = (image_files(arguments.data / "images" / name) for name in ("faces", "photos"))
+    small = [fpinv.simulate(file, "faces", ratio=0.1, noise=0.02) for file in faces[:10]]
+    large = fpinv.simulate(photos[4], "standard", ratio=0.1, noise=0.02)
+
+    def slide(side):
+        field = literal.peer_field(read_image(photos[5]), read_image(photos[6]), 4 * side)
+        frames = literal.counts(literal.Microscope().frames(field), 5000, np.random.default_rng(0))
+        return [fpinv.load(frames, literal.THESIS, field)]
+
+    with tempfile.TemporaryDirectory() as scratch:
+        table("A face", small[:1], (*FOR_CAMERAS, "dcgan"), Path(scratch))
+        table("Ten faces", small, ("glow", "tv", "iera"), Path(scratch))
+        table("256 x 256", [large], FOR_CAMERAS, Path(scratch))
+        table("225 frames of 48", slide(48), (*FOR_MICROSCOPES, "denoiser"), Path(scratch))
+        table("225 frames of 160", slide(160), FOR_MICROSCOPES, Path(scratch))

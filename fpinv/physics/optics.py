@@ -14,6 +14,7 @@ Size = tuple[int, int]
 
 CPU_CHUNK = 2**17  # pixels for each thread: a chunk's fields stay in the cache
 GPU_CHUNK = 2**26
+SLICED_ABOVE = 1000  # bins in a window
 PRUNED_BELOW = 1.62  # the share of the columns in a window, plus that of the rows in a frame
 
 
@@ -131,9 +132,10 @@ class Optics:
 
     @cached_property
     def _places(self) -> list[list[int]] | None:
-        """The corners as numbers, where windows are best taken as slices: a CPU copies those five times as fast as
-        it gathers."""
-        return self.corners[0].tolist() if len(self.corners) == 1 and self.corners.is_cpu else None
+        """The corners as numbers, where windows are best taken as slices: a CPU copies large ones several times as
+        fast as it gathers."""
+        large = self.pupils[0, 0].numel() > SLICED_ABOVE
+        return self.corners[0].tolist() if large and len(self.corners) == 1 and self.corners.is_cpu else None
 
     @cached_property
     def _starts(self) -> Tensor:

@@ -11,11 +11,10 @@ if TYPE_CHECKING:
     from fpinv.inspection import inspect
     from fpinv.interop import to_deepinv
     from fpinv.io.captures import load
-    from fpinv.io.results import load_result
     from fpinv.priors import Denoiser, Prior
     from fpinv.problem import Problem
     from fpinv.resolution import measure_resolution
-    from fpinv.result import Result
+    from fpinv.result import Result, load_result
     from fpinv.setup import Setup
     from fpinv.simulation import simulate
     from fpinv.solvers.driver import Progress
@@ -52,7 +51,7 @@ _MODULES = {
     "compare": "comparison",
     "inspect": "inspection",
     "load": "io.captures",
-    "load_result": "io.results",
+    "load_result": "result",
     "measure_resolution": "resolution",
     "simulate": "simulation",
     "solve": "api",

@@ -21,6 +21,7 @@ from fpinv.microscope.tiles import needs_tiles, solve_tiled
 from fpinv.options import Options
 from fpinv.report.metrics import scores
 from fpinv.result import Result
+from fpinv.solution import Solution
 from fpinv.solvers.driver import Callback, Monitor, StopReason
 
 # Frame pixels in one batch. On a CPU, larger batches only leave the cache.
@@ -105,7 +106,7 @@ def _groups(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[list
 
 def _solve_microscopes(
     captures: Sequence[Capture], solver: Solver, device: torch.device, monitor: Monitor
-) -> list[Result]:
+) -> list[Solution]:
     """Each wavelength of each capture is calibrated alone; those that then have one shape are solved together."""
     options, plans, owners = solver.options, [], []
     for index, capture in enumerate(captures):
@@ -124,7 +125,7 @@ def _solve_microscopes(
     ]
 
 
-def _in_colour(parts: list[Result]) -> Result:
+def _in_colour(parts: list[Solution]) -> Solution:
     if len(parts) == 1:
         return parts[0]
     summary = parts[1].summary | {"residual": max(part.summary["residual"] for part in parts)}
@@ -139,7 +140,7 @@ def _in_colour(parts: list[Result]) -> Result:
     )
 
 
-def _finished(result: Result, capture: Capture, solver: Solver, device: torch.device, seconds: float) -> Result:
+def _finished(result: Solution, capture: Capture, solver: Solver, device: torch.device, seconds: float) -> Result:
     if result.stop_reason == StopReason.DIVERGED:
         raise InputError(
             f"{capture.name}: {solver.name} diverged after {len(result.losses)} steps: its image or its loss "
@@ -158,5 +159,5 @@ def _finished(result: Result, capture: Capture, solver: Solver, device: torch.de
     if capture.notes:
         summary["notes"] = [*capture.notes, *summary.get("notes", [])]
     return replace(
-        result, setup=capture.setup, options=solver.options.described(), summary=summary, truth=capture.truth
+        Result.of(result), setup=capture.setup, options=solver.options.described(), summary=summary, truth=capture.truth
     )

@@ -12,15 +12,17 @@ from fpinv.errors import InputError
 from fpinv.methods import Solver
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.optics import blur
-from fpinv.problem import Problem, initial_image, per_item
+from fpinv.problem import Problem, per_item
 from fpinv.radiometry import Sensor, as_amplitudes
-from fpinv.result import Result
+from fpinv.solution import Solution
 from fpinv.solvers.driver import Monitor
 
 NATURAL_PEAKS = (0.25, 1.3)  # a scene whose peak lies here is taken to be in [0, 1] already
 
 
-def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.device, monitor: Monitor) -> list[Result]:
+def solve_cameras(
+    captures: Sequence[Capture], solver: Solver, device: torch.device, monitor: Monitor
+) -> list[Solution]:
     """Captures that share their cameras and their size, as one batch."""
     options, sensors = solver.options, [Sensor.estimate(capture) for capture in captures]
     if options.upsample not in (None, 1) or options.tile:
@@ -34,7 +36,7 @@ def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.dev
     if options.noise_level is not None:
         problem = replace(problem, noise=options.noise_level / unit)
     if options.init is not None:
-        start = initial_image(options.init, problem.shape[1:]).abs().to(device)
+        start = solver.initial_image(problem.shape[1:]).abs().to(device)
         problem = replace(problem, guess=start / per_item(unit))
     outcome = solver(problem, monitor)
     images = outcome.estimate.clamp_min(0)
@@ -45,7 +47,7 @@ def solve_cameras(captures: Sequence[Capture], solver: Solver, device: torch.dev
     residuals = (squares.nansum((1, 2, 3, 4)) / amplitudes.square().nansum((1, 2, 3, 4))).sqrt().tolist()
     by_frame, noise = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), (problem.noise * unit).tolist()
     return [
-        Result(
+        Solution(
             image,
             capture.setup,
             {},

@@ -6,22 +6,25 @@ import pkgutil
 import runpy
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from torch import Tensor
 
 from fpinv.errors import InputError, first_line
+from fpinv.io.images import read_image
 from fpinv.networks.weights import weights_file
 from fpinv.options import Options
 from fpinv.physics.misfit import LIKELIHOODS
+from fpinv.physics.optics import resample
 from fpinv.priors import Denoiser, Prior
 from fpinv.priors.supervised import SMOOTHING, load_generator
 from fpinv.priors.tv import TotalVariation
-from fpinv.problem import Problem
+from fpinv.problem import Problem, channels_first
 from fpinv.solvers.descent import descend
 from fpinv.solvers.driver import Monitor, Outcome, Step, drive
 from fpinv.solvers.plug_and_play import PlugAndPlay
@@ -46,11 +49,8 @@ METHODS = {
 REVISION = 2  # raised when defaults change, so that finished tiles and solves are not mixed with new ones
 TRAINED = ("glow", "dcgan", "denoiser", "supervised")
 WARM_STARTED = ("tv", "dip", "decoder", "glow", "denoiser", "supervised")
-CAMERA_STAGES: list[tuple[float, int | None]] = [
-    (0.02, 25),
-    (0.006, 50),
-    (0.002, 75),
-]  # total variation as for this much noise, for this many steps
+# Total variation as for this much noise, for this many steps.
+CAMERA_STAGES: list[tuple[float, int | None]] = [(0.02, 25), (0.006, 50), (0.002, 75)]
 
 
 class Solver:
@@ -109,6 +109,15 @@ class Solver:
             else:
                 step = self.kind(problem, options.steps)
             return drive(step, monitor)
+
+    def initial_image(self, shape: Sequence[int]) -> Tensor:
+        """The user's start, as (1, *shape) for `shape` = (channel, rows, columns)."""
+        image = channels_first(read_image(self.options.init))
+        if not image.isfinite().all():
+            raise InputError("the initial image holds values that are not finite; replace them")
+        image = image if image.shape[1] == shape[0] else image.mean(1, keepdim=True).expand(-1, shape[0], -1, -1)
+        resized = resample(image, (shape[1], shape[2]))
+        return resized if image.is_complex() else resized.real
 
     def _warm_started(self, problem: Problem, monitor: Monitor) -> Problem:
         """With a guess that fits the frames under total variation.

@@ -1,18 +1,13 @@
 """What a prior or a solver is told: never the truth."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fpinv.errors import InputError
-from fpinv.io.images import read_image
 from fpinv.physics.misfit import Misfit
-from fpinv.physics.optics import resample
 
 
 @dataclass(frozen=True)
@@ -61,15 +56,3 @@ def per_item(values: Tensor) -> Tensor:
 def channels_first(image: np.ndarray) -> Tensor:
     """(rows, columns[, 3]) as a batch of one: (1, channel, rows, columns)."""
     return torch.from_numpy(np.ascontiguousarray(np.atleast_3d(image).transpose(2, 0, 1)))[None]
-
-
-def initial_image(init: Any, shape: Sequence[int]) -> Tensor:
-    """A user's start, a file or an array, as (1, *shape) for `shape` = (channel, rows, columns)."""
-    image = channels_first(read_image(init))
-    if not image.isfinite().all():
-        raise InputError("the initial image holds values that are not finite; replace them")
-    image = image if image.shape[1] == shape[0] else image.mean(1, keepdim=True).expand(-1, shape[0], -1, -1)
-    if image.shape[2:] == tuple(shape[1:]):
-        return image
-    resized = resample(image, (shape[1], shape[2]))
-    return resized if image.is_complex() else resized.real

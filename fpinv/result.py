@@ -1,106 +1,37 @@
-"""What a solve gives back."""
+"""What a solve gives back: a `Solution`, with the verbs that users call on it."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from fpinv.capture import Stack
-from fpinv.errors import InputError
-from fpinv.setup import Setup
+from fpinv.files import written_together
+from fpinv.io import results, setups
+from fpinv.io.ome import write_ome, write_z_stack
+from fpinv.microscope.afterwards import refocused, unwrapped
+from fpinv.solution import Solution
 
 
-@dataclass(frozen=True)
-class Calibrated:
-    """A microscope at one wavelength, as the solve found it."""
-
-    setup: Setup  # corrected
-    rim: str  # a `Rim`: how the frames' borders were modelled
-    pupil: np.ndarray  # (rows, columns), complex, across the aperture
-    background: np.ndarray  # (frames,): dark level and stray light, as a stored intensity
-    trust: np.ndarray  # (frames,): each frame's weight, from 0 to 1
-    sines: np.ndarray  # (LEDs, 2): as solved with, before the phase was levelled
-    surround: np.ndarray | None  # the field as solved, with its margin; None if it was tiled
-    aberration: np.ndarray | None  # (height, width): the factor on the stated pupil that `epry` found
-    tile_pupils: np.ndarray | None = None  # (down, across, modes): each tile's pupil phase; NaN if it is unfinished
-
-
-@dataclass(frozen=True)
-class Result:
-    stored_field: Stack  # a tiled result's lies on disk
-    setup: Setup  # as stated
-    options: dict[str, Any]
-    summary: dict[str, Any]
-    losses: np.ndarray  # (steps,)
-    frame_residuals: np.ndarray  # (frames,): root mean square, over the bright field's amplitude; NaN if unused
-    centre_frame: np.ndarray  # (rows, columns[, 3]): the most nearly axial frame's amplitude, for comparison
-    microscopes: tuple[Calibrated, ...] = ()  # one for each wavelength
-    truth: np.ndarray | None = None
-
-    @property
-    def field(self) -> np.ndarray:
-        """(rows, columns[, 3]) in the unit of the measured amplitudes: complex for a microscope, else real."""
-        return np.asarray(self.stored_field[...])
-
-    @property
-    def amplitude(self) -> np.ndarray:
-        return np.abs(self.field)
-
-    @property
-    def phase(self) -> np.ndarray:
-        """In radians, from -pi to pi; zero for a camera array."""
-        return np.angle(self.field).astype(np.float32)
-
-    @property
-    def stop_reason(self) -> str:
-        return self.summary["stop_reason"]
-
-    @property
-    def upsample(self) -> int:
-        return self.summary.get("upsample", 1)
-
-    @property
-    def pixel_um(self) -> float | None:
-        return self.setup.optics.sample_pixel_um / self.upsample if self.setup.optics else None
-
-    @property
-    def corrected_setup(self) -> Setup:
-        """What calibration found; with three wavelengths, at the middle one."""
-        if not self.microscopes:
-            return self.setup
-        middle = self.microscopes[len(self.microscopes) // 2].setup
-        return middle.changed(optics={"wavelength_nm": self.setup.microscope[0].wavelength_nm})
-
-    @property
-    def pupil(self) -> np.ndarray:
-        """(rows, columns), complex, across the aperture."""
-        self._need_microscope("a recovered pupil")
-        return self.microscopes[len(self.microscopes) // 2].pupil
-
-    @property
-    def leds(self) -> np.ndarray:
-        """The refined sines (LEDs, 2), as (x, y)."""
-        return self.corrected_setup.microscope[1].directions()
+class Result(Solution):
+    @classmethod
+    def of(cls, solution: Solution) -> Self:
+        return cls(**vars(solution))
 
     def predict(self) -> np.ndarray:
         """The frames (frames, rows, columns[, 3]) that the result implies, as the capture stores them.
         Frames and pixels that were left out of the solve are included."""
-        from fpinv.simulation import predict
+        from fpinv.simulation import predict  # a stored result opens without waiting for PyTorch
 
         return predict(self)
 
     def unwrapped_phase(self) -> np.ndarray:
         """`phase` without jumps of 2 pi, with a median within pi of zero."""
-        from fpinv.microscope.afterwards import unwrapped
-
         return unwrapped(self.phase)
 
     def refocus(self, distances_um: Any) -> np.ndarray:
         """The field (distances, rows, columns[, 3]) in other planes, at distances with the sign of `defocus_um`."""
-        from fpinv.microscope.afterwards import refocused
-
         self._need_microscope("refocusing")
         lens = self.setup.microscope[0]
         return refocused(
@@ -111,10 +42,27 @@ class Result:
         self, folder: str | Path, overwrite: bool = False, unwrap: bool = False, refocus_um: Sequence[float] = ()
     ) -> Path:
         """Write the result files into `folder`: all of them, or none. The last two arguments add a file each."""
-        from fpinv.io.results import save_result
+        from fpinv.report.figure import draw_report  # matplotlib is slow to import
 
-        return save_result(self, Path(folder), overwrite, unwrap, refocus_um)
+        folder = Path(folder)
+        results.check_folder(folder, overwrite)
+        theirs = results.holds_users_setup(folder)
+        with written_together(folder, replaces=results.FILES) as scratch:
+            write_ome(scratch / "amplitude.ome.tif", self.stored_field, np.abs, self.pixel_um)
+            if self.microscopes:
+                write_ome(scratch / "phase.ome.tif", self.stored_field, np.angle, self.pixel_um)
+            setup_file = scratch / ("setup-corrected.toml" if theirs else setups.FILE_NAME)
+            setups.write_setup(self.corrected_setup, setup_file)
+            results.write_solution(self, scratch / results.RESULT_FILE, "" if theirs else setup_file.read_text("utf-8"))
+            (scratch / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n")
+            draw_report(self, scratch / "report.png")
+            if unwrap:
+                write_ome(scratch / "phase-unwrapped.ome.tif", self.unwrapped_phase(), np.asarray, self.pixel_um)
+            if len(refocus_um):
+                write_z_stack(scratch / "z-stack.ome.tif", self.refocus(refocus_um), refocus_um, self.pixel_um)
+        return folder
 
-    def _need_microscope(self, what: str) -> None:
-        if not self.microscopes:
-            raise InputError(f"{what} needs a microscope's result; a camera array's scene has no phase")
+
+def load_result(path: str | Path) -> Result:
+    """Read `result.h5`, or the folder that holds it."""
+    return Result.of(results.read_solution(Path(path)))

@@ -20,8 +20,8 @@ from fpinv.physics.cameras import camera_optics
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.problem import channels_first
 from fpinv.radiometry import exposures
-from fpinv.result import Calibrated, Result
 from fpinv.setup import Setup
+from fpinv.solution import Calibrated, Solution
 
 CPU = torch.device("cpu")
 MAX_PIXELS = 2**31
@@ -116,7 +116,7 @@ def _as_stored(values: Tensor, setup: Setup) -> np.ndarray:
     return values.squeeze(3).contiguous().numpy()
 
 
-def predict(result: Result) -> np.ndarray:
+def predict(result: Solution) -> np.ndarray:
     setup = result.setup
     if setup.cameras:
         intensities = _camera_intensities(result.field, setup) * exposures(setup)[:, None, None]

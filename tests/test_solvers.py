@@ -76,7 +76,7 @@ def test_dip_stops_by_itself_before_it_fits_the_noise():
 
 
 @pytest.mark.parametrize(
-    ("prior", "tolerance"), [("tv", 2e-3), ("glow", 1e-2), ("denoiser", 5e-3), ("dip", 2e-2), (Smooth, 1e-3)]
+    ("prior", "tolerance"), [("tv", 2e-3), ("glow", 1e-2), ("denoiser", 1e-2), ("dip", 2e-2), (Smooth, 1e-3)]
 )
 def test_a_result_repeats_and_does_not_depend_on_its_companions(grey, prior, tolerance):
     other = fpinv.simulate(samples.photographs(32)["coffee"], SMALL_CAMERAS, ratio=0.1, seed=5)

@@ -1,8 +1,7 @@
-"""The result files, and reading `result.h5` back."""
+"""A result's folder, and `result.h5`."""
 
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,11 @@ import numpy as np
 
 from fpinv.capture import Stack
 from fpinv.errors import InputError, reading
-from fpinv.files import written_together
 from fpinv.io import setups
-from fpinv.io.ome import STRIP, write_ome, write_z_stack
+from fpinv.io.ome import STRIP
 from fpinv.io.stacks import check_size
-from fpinv.result import Calibrated, Result
 from fpinv.setup import Setup
+from fpinv.solution import Calibrated, Solution
 
 VERSION = 1
 RESULT_FILE = "result.h5"
@@ -53,40 +51,17 @@ def check_folder(folder: Path, overwrite: bool) -> None:
         raise InputError(f"{folder}: cannot be written, as {existing} is a file or is read-only; choose another folder")
 
 
-def save_result(result: Result, folder: Path, overwrite: bool, unwrap: bool, distances_um: Sequence[float]) -> Path:
-    from fpinv.report.figure import draw_report  # matplotlib is slow to import
-
-    check_folder(folder, overwrite)
-    own_setup = folder / setups.FILE_NAME
-    # Beside the frames lies the user's own setup, or the one that `simulate` wrote.
-    ours = not own_setup.exists() or (
-        (folder / RESULT_FILE).exists() and own_setup.read_bytes() == _stored_setup(folder)
-    )
-    with written_together(folder, replaces=FILES) as scratch:
-        write_ome(scratch / "amplitude.ome.tif", result.stored_field, np.abs, result.pixel_um)
-        if result.microscopes:
-            write_ome(scratch / "phase.ome.tif", result.stored_field, np.angle, result.pixel_um)
-        setup_file = scratch / (setups.FILE_NAME if ours else "setup-corrected.toml")
-        setups.write_setup(result.corrected_setup, setup_file)
-        _write_h5(result, scratch / RESULT_FILE, setup_file.read_text("utf-8") if ours else "")
-        (scratch / "summary.json").write_text(json.dumps(result.summary, indent=2) + "\n")
-        draw_report(result, scratch / "report.png")
-        if unwrap:
-            write_ome(scratch / "phase-unwrapped.ome.tif", result.unwrapped_phase(), np.asarray, result.pixel_um)
-        if len(distances_um):
-            write_z_stack(scratch / "z-stack.ome.tif", result.refocus(distances_um), distances_um, result.pixel_um)
-    return folder
-
-
-def _stored_setup(folder: Path) -> bytes:
-    """The `setup.toml` that the result in `folder` was saved with; empty if none was."""
-    if not h5py.is_hdf5(folder / RESULT_FILE):
-        return b""
+def holds_users_setup(folder: Path) -> bool:
+    """Whether `folder` has a `setup.toml` other than the one that its result was saved with."""
+    setup = folder / setups.FILE_NAME
+    if not setup.exists() or not h5py.is_hdf5(folder / RESULT_FILE):
+        return setup.exists()
     with reading(folder / RESULT_FILE, "a result"), h5py.File(folder / RESULT_FILE) as file:
-        return file.attrs.get("setup_file", "").encode()
+        return setup.read_bytes() != file.attrs.get("setup_file", "").encode()
 
 
-def _write_h5(result: Result, path: Path, setup_file: str) -> None:
+def write_solution(result: Solution, path: Path, setup_file: str) -> None:
+    """`setup_file` is the text of the `setup.toml` that is saved beside it, if one is."""
     with h5py.File(path, "w") as file:
         file.attrs.update(
             format="fpinv result", version=VERSION, seed=result.options.get("seed", 0), setup_file=setup_file
@@ -128,9 +103,9 @@ def _read(stored: h5py.Dataset, path: Path) -> Any:
     return stored[...] if stored.shape else json.loads(stored[()])
 
 
-def load_result(path: str | Path) -> Result:
-    """Read `result.h5`, or the folder that holds it."""
-    path = Path(path) / RESULT_FILE if Path(path).is_dir() else Path(path)
+def read_solution(path: Path) -> Solution:
+    """From `result.h5`, or the folder that holds it."""
+    path = path / RESULT_FILE if path.is_dir() else path
     with reading(path, "a result"), h5py.File(path) as file:
         if file.attrs.get("format") != "fpinv result":
             raise InputError(f"{path}: is not a result; give the {RESULT_FILE} that `fpinv solve` wrote")
@@ -139,8 +114,8 @@ def load_result(path: str | Path) -> Result:
         microscopes = tuple(
             Calibrated(**_read_fields(group, Calibrated, path)) for group in file.get("microscopes", {}).values()
         )
-        return Result(
+        return Solution(
             _read(file["field"], path),
-            **_read_fields(file, Result, path, ("stored_field", "microscopes")),
+            **_read_fields(file, Solution, path, ("stored_field", "microscopes")),
             microscopes=microscopes,
         )

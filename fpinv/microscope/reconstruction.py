@@ -20,14 +20,14 @@ from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, plausible_wavefront, without_global_phase
 from fpinv.microscope.panel import oriented, pose_between
 from fpinv.microscope.scene import Scene
-from fpinv.microscope.stages import first_estimate
+from fpinv.microscope.stages import first_estimate, roughed_out
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.optics import resample, surrounded
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
 from fpinv.priors.supervised import check_geometry, generate
-from fpinv.problem import Problem, initial_image, per_item
-from fpinv.result import Calibrated, Result
+from fpinv.problem import Problem, per_item
 from fpinv.setup import Setup
+from fpinv.solution import Calibrated, Solution
 from fpinv.solvers.driver import Monitor, StopReason
 
 PUPIL_PICTURE = 96
@@ -100,7 +100,7 @@ class Plan:
         if options.noise_level is not None:
             problem = replace(problem, noise=options.noise_level / brightness.sqrt())
         if options.init is not None:
-            start = initial_image(options.init, (1, grids.frame[0] * fine, grids.frame[1] * fine)).to(problem.guess)
+            start = solver.initial_image((1, grids.frame[0] * fine, grids.frame[1] * fine)).to(problem.guess)
             problem = replace(problem, guess=surrounded(start, grids.shape) / per_item(brightness.sqrt()), polish=None)
         outcome = solver(problem, monitor)
         fields = resample(outcome.estimate, (grids.grid[0] * self.upsample, grids.grid[1] * self.upsample))[:, 0]
@@ -125,7 +125,7 @@ class Plan:
         """The pose (4,) of the panel with `sines` (LEDs, 2), against the stated one."""
         return pose_between(oriented(self.stated.sines[0], self.calibration.orientation), sines)
 
-    def result(self, field: Any, surround: Tensor | None, wavefront: Wavefront, solved: Solved, item: int) -> Result:
+    def result(self, field: Any, surround: Tensor | None, wavefront: Wavefront, solved: Solved, item: int) -> Solution:
         """`field` is the finished array; the rest is said of `item` of `solved`."""
         cleaner, found = self.cleaner, self.calibration.microscope.mapped(Tensor.cpu)
         capture, variances = cleaner.capture, solved.variances[item].cpu()
@@ -161,7 +161,7 @@ class Plan:
         if (trust * variances).nansum() > POOR_FIT**2 * (trust * cleaner.levels).nansum():
             summary["notes"] = ["the result fits the frames poorly; check the setup with `fpinv inspect`"]
         losses = solved.losses[item].numpy()
-        return Result(
+        return Solution(
             field, capture.setup, {}, summary, losses, variances.sqrt().numpy(), cleaner.centre_frame(), (calibrated,)
         )
 
@@ -188,7 +188,7 @@ def _posed(scene: Scene, grids: Grids, solver: Solver, effort: Effort, monitor: 
     if not solver.generator:
         return first_estimate(scene, grids, None, effort, monitor)
     problem = scene.problem(frames, grids)
-    generated = generate(solver.generator, problem, converged=False)
+    generated = generate(solver.generator, *roughed_out(problem, monitor))
     return (
         replace(problem, guess=generated)
         if solver.options.steps == 0
@@ -221,7 +221,7 @@ def _corrected_setup(capture: Capture, found: Microscope, sines: Tensor) -> Setu
     )
 
 
-def solve_whole(plans: Sequence[Plan], solver: Solver, monitor: Monitor) -> list[Result]:
+def solve_whole(plans: Sequence[Plan], solver: Solver, monitor: Monitor) -> list[Solution]:
     """Untiled captures whose scenes have one `Scene.kind`, as one batch."""
     scene = Scene.batch([plan.whole for plan in plans if plan.whole])
     brightness = scene.weights.new_tensor([plan.cleaner.bright for plan in plans], dtype=torch.float64)

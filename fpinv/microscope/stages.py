@@ -18,6 +18,7 @@ from fpinv.solvers.projections import Sequential
 
 FAINT, LEAST_EASE = 0.03, 0.4  # with less noise than this, the start needs only so much of the prior's weight
 SPENT = 8  # the steps that a scene's `start` is taken to have had
+OVERSHOOT = 1.8  # settles a strong phase sooner; a plain pass then calms the noise
 STAGE = "starting"
 
 
@@ -29,6 +30,14 @@ def projected(problem: Problem, passes: int, monitor: Monitor) -> Problem:
 def started(scene: Scene, frames: Tensor, monitor: Monitor) -> Problem:
     """The problem of `frames` (count,), with a rough guess."""
     return projected(scene.problem(frames, scene.grids(frames)), 2, monitor)
+
+
+def roughed_out(problem: Problem, monitor: Monitor) -> tuple[Problem, Tensor]:
+    """For a generator: the problem after three passes, and its guess (batch, 1, rows, columns) before the last."""
+    step = Sequential(problem, 2)
+    step.relaxation = OVERSHOOT
+    before = drive(step, monitor, STAGE).estimate
+    return projected(replace(problem, guess=before), 1, monitor), before
 
 
 def descended(problem: Problem, steps: int, monitor: Monitor, prior: type[Pixels] = Pixels) -> Problem:

@@ -27,7 +27,7 @@ from fpinv.microscope.tile_store import Tile, TileStore
 from fpinv.options import Options
 from fpinv.physics.leds import Grids, Microscope
 from fpinv.physics.optics import surrounded
-from fpinv.result import Result
+from fpinv.solution import Solution
 from fpinv.solvers.driver import Monitor, StopReason
 
 WHOLE_UP_TO_PX = 500
@@ -46,7 +46,7 @@ def layout_for(size: tuple[int, int], side: int | None) -> Layout:
     return Layout.of(size, side or TILE_PX, min(OVERLAP_PX, (side or TILE_PX) // 3))
 
 
-def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Result:
+def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Solution:
     """Under `torchrun`, the processes share the tiles through the work folder, and each returns the whole."""
     options, (rank, world) = solver.options, rank_and_world() if solver.options.shared else (0, 1)
     if options.init is not None:
@@ -128,7 +128,7 @@ def _tiles_of(scene: Scene, plan: Plan, solver: Solver, monitor: Monitor) -> lis
     ]
 
 
-def _stitched(plan: Plan, layout: Layout, store: TileStore) -> Result:
+def _stitched(plan: Plan, layout: Layout, store: TileStore) -> Solution:
     regions, fine, microscope = layout.regions(), layout.scaled(plan.upsample), plan.stated
     device = torch.device("cpu") if store.folder else microscope.sines.device
     done = [index for index in range(len(regions)) if index in store]

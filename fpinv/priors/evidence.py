@@ -8,25 +8,16 @@ from fpinv.networks.generator import rms_unit
 from fpinv.physics.optics import power
 from fpinv.priors.slow_phase import slow_gains, slow_phase
 from fpinv.problem import Problem, per_item
-from fpinv.solvers.projections import Sequential
-
-RELAXATIONS = (1.8, 1.8, 1.0)  # overshooting settles a strong phase sooner, and a plain pass calms the noise
 
 
-def evidence(problem: Problem, converged: bool) -> tuple[Tensor, Tensor]:
-    """A field (batch, 1, rows, columns), and hints (batch, 8, rows, columns) at what is wrong with it.
+def evidence(problem: Problem, before: Tensor | None) -> Tensor:
+    """Hints (batch, 8, rows, columns) at what is wrong with the problem's guess.
 
-    The field is the problem's guess if that has `converged`, and otherwise what three sequential passes make of
-    it. The last pass's change shows which way the slow phase has yet to go.
+    A rough guess comes with what it was `before` (batch, 1, rows, columns) its last sequential pass: the change
+    shows which way the slow phase has yet to go. Without that, the guess has converged.
     """
-    field = before = problem.guess
-    misfit, optics = problem.misfit, problem.misfit.optics
-    if not converged:
-        passes = Sequential(problem)
-        for passes.relaxation in RELAXATIONS:
-            before = passes.estimate.clone()
-            passes()
-        field = passes.estimate
+    field, misfit, optics, converged = problem.guess, problem.misfit, problem.misfit.optics, before is None
+    before = field if before is None else before
     unit, bins = rms_unit(field), optics.shape[0] * optics.shape[1]
     change = field.conj() * (field - before)
     gains = slow_gains(misfit, field)
@@ -49,4 +40,4 @@ def evidence(problem: Problem, converged: bool) -> tuple[Tensor, Tensor]:
     ]
     constants = torch.stack([*torch.broadcast_tensors(*numbers), torch.full_like(noise, 1.0 if converged else -1.0)], 1)
     maps = [2.5 * (drift / 2.5).tanh(), (40 * change.real / unit**2).asinh(), (40 * change.imag / unit**2).asinh()]
-    return field, torch.cat([*maps, constants[..., None, None].expand(-1, -1, *optics.shape)], 1)
+    return torch.cat([*maps, constants[..., None, None].expand(-1, -1, *optics.shape)], 1)

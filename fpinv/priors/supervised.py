@@ -52,14 +52,14 @@ def check_geometry(generator: Generator, setup: Setup, upsample: int) -> None:
             )
 
 
-def generate(generator: Generator, problem: Problem, converged: bool) -> Tensor:
-    """The generator's field (batch, 1, rows, columns), from a guess that is rough or has `converged`."""
+def generate(generator: Generator, problem: Problem, before: Tensor | None) -> Tensor:
+    """The generator's field (batch, 1, rows, columns), from a guess and what `evidence` takes with it."""
     body, optics, data = generator.to(problem.device).body, problem.misfit.optics, problem.misfit.data
     if isinstance(body, Refiner):
-        given = evidence(problem, converged)
+        hints = evidence(problem, before)
         with reduced_precision(problem.device):
-            return body(*given)
-    if converged:
+            return body(problem.guess, hints)
+    if before is None:
         return problem.guess
     if data.pixels is not None or optics.frames != generator.config["geometry"]["frames"]:
         raise InputError("these weights need every frame whole; leave out --weights to use the shipped generator")
@@ -79,7 +79,7 @@ class Supervised(Pixels):
     def __init__(self, problem: Problem) -> None:
         generator = load_generator(problem.weights)
         tie = problem.strength * (problem.noise / self.leeway) ** 2 * isinstance(generator.body, Refiner)
-        super().__init__(replace(problem, guess=generate(generator, problem, converged=True)), per_item(tie))
+        super().__init__(replace(problem, guess=generate(generator, problem, None)), per_item(tie))
         self.tie = tie
 
     def penalty(self) -> Tensor:

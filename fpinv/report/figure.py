@@ -12,7 +12,7 @@ from numpy import fft
 
 from fpinv.files import replacing
 from fpinv.io.ome import shrunk
-from fpinv.result import Result
+from fpinv.solution import Solution
 
 PANEL_INCHES, DPI = 4.6, 100
 LARGEST_SIDE = 1024
@@ -80,7 +80,7 @@ def draw_leds(axes: Axes, sines: np.ndarray, na: float, title: str) -> None:
     axes.set_title(title, y=1)
 
 
-def draw_report(result: Result, path: Path) -> None:
+def draw_report(result: Solution, path: Path) -> None:
     summary = result.summary
     factor = -(-max(result.stored_field.shape[:2]) // LARGEST_SIDE)
     field = np.concatenate(list(shrunk(result.stored_field, factor)))
@@ -114,7 +114,7 @@ def draw_report(result: Result, path: Path) -> None:
     save(figure, path)
 
 
-def _draw_spectrum(result: Result, axes: Axes) -> None:
+def _draw_spectrum(result: Solution, axes: Axes) -> None:
     rows, columns = (
         slice(max(0, (length - LARGEST_SIDE) // 2), (length + LARGEST_SIDE) // 2)
         for length in result.stored_field.shape[:2]
@@ -127,7 +127,7 @@ def _draw_spectrum(result: Result, axes: Axes) -> None:
     axes.set_aspect(middle.shape[1] / middle.shape[0])
 
 
-def _draw_microscope(result: Result, field: np.ndarray, axes: list[Axes], factor: int) -> None:
+def _draw_microscope(result: Solution, field: np.ndarray, axes: list[Axes], factor: int) -> None:
     lens, leds = result.setup.microscope
     phase = np.angle(field if field.ndim == 2 else field[..., 1])
     lit = np.abs(field if field.ndim == 2 else field[..., 1])

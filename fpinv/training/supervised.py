@@ -11,7 +11,7 @@ from fpinv.capture import MIN_SIDE
 from fpinv.microscope.checks import Design
 from fpinv.microscope.effort import Effort
 from fpinv.microscope.scene import Scene
-from fpinv.microscope.stages import descended, first_estimate
+from fpinv.microscope.stages import descended, first_estimate, roughed_out
 from fpinv.networks.generator import HINTS, Generator, rms_unit
 from fpinv.networks.thesis import discriminator
 from fpinv.networks.unet import reduced_precision
@@ -115,8 +115,8 @@ class RefinerRecipe(Recipe):
         fitted = replace(first_estimate(scene, grids, truth, FROM_THE_TRUTH, monitor), strength=SMOOTHING)
         fitted = descended(fitted, FROM_THE_TRUTH.polish.steps, monitor, TotalVariation)
         rough, converged = (
-            torch.cat([field.real, field.imag, hints], 1)
-            for field, hints in (evidence(problem, False), evidence(fitted, True))
+            torch.cat([each.guess.real, each.guess.imag, evidence(each, before)], 1)
+            for each, before in (roughed_out(problem, monitor), (fitted, None))
         )
         return torch.cat([truth.real, truth.imag, sometimes(0.5, rough, converged)], 1).nan_to_num(0, 0, 0)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,10 +15,12 @@ from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.optics import blur
 from fpinv.problem import Problem, per_item
 from fpinv.radiometry import Sensor, as_amplitudes
-from fpinv.solution import Solution
+from fpinv.solution import POOR_FIT_NOTE, Solution
 from fpinv.solvers.driver import Monitor
 
 NATURAL_PEAKS = (0.25, 1.3)  # a scene whose peak lies here is taken to be in [0, 1] already
+POOR_FIT = 0.3  # a residual beyond what the noise explains
+HOPELESS = 0.22  # a misfit, noise and all, against a peak of 1
 
 
 def solve_cameras(
@@ -40,29 +43,26 @@ def solve_cameras(
         problem = replace(problem, guess=start / per_item(unit))
     outcome = solver(problem, monitor)
     images = outcome.estimate.clamp_min(0)
-    assert captures[0].setup.cameras
-    squares = (
-        camera_optics(captures[0].setup.cameras, captures[0].size, device).intensities(images).sqrt_() - amplitudes
-    ).square_()
-    residuals = (squares.nansum((1, 2, 3, 4)) / amplitudes.square().nansum((1, 2, 3, 4))).sqrt().tolist()
-    by_frame, noise = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), (problem.noise * unit).tolist()
-    return [
-        Solution(
-            image,
-            capture.setup,
-            {},
-            {
-                "stop_reason": outcome.reasons[item].value,
-                "residual": residuals[item],
-                "noise_level": noise[item],
-                "dark_level": sensors[item].dark_level(capture),
-            },
-            outcome.losses[item].numpy(),
-            by_frame[item],
-            centres[item],
-        )
-        for item, (capture, image) in enumerate(zip(captures, _images(images * per_item(unit)), strict=True))
-    ]
+    cameras = captures[0].setup.cameras
+    assert cameras
+    squares = (camera_optics(cameras, captures[0].size, device).intensities(images).sqrt_() - amplitudes).square_()
+    error, signal = (each.nanmean((1, 2, 3, 4)) for each in (squares, amplitudes.square()))
+    poor = (error - problem.noise**2 > POOR_FIT**2 * signal) | (error > HOPELESS**2)
+    by_frame, solutions = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), []
+    for item, (capture, image) in enumerate(zip(captures, _images(images * per_item(unit)), strict=True)):
+        summary: dict[str, Any] = {
+            "stop_reason": outcome.reasons[item].value,
+            "residual": float((error[item] / signal[item]).sqrt()),
+            "noise_level": float(problem.noise[item] * unit[item]),
+            "dark_level": sensors[item].dark_level(capture),
+        }
+        if not cameras.overlap and capture.setup.frame_count > 1:
+            summary["notes"] = ["the pupils do not overlap, so detail beyond the central camera's is a guess"]
+        elif poor[item] and solver.key == "prior":  # the baselines may well fit poorly
+            summary["notes"] = [POOR_FIT_NOTE]
+        losses = outcome.losses[item].numpy()
+        solutions.append(Solution(image, capture.setup, {}, summary, losses, by_frame[item], centres[item]))
+    return solutions
 
 
 def _images(batch: Tensor) -> np.ndarray:

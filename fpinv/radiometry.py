@@ -1,5 +1,6 @@
 """From what a sensor stored to intensities: its dark level, read noise, saturation and hot pixels."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch.nn.functional import pad
 
 from fpinv.capture import Capture, Region
 from fpinv.errors import InputError
+from fpinv.physics.cameras import camera_noise
 from fpinv.setup import Setup
 
 SAMPLE_PIXELS = 200_000
@@ -45,16 +47,18 @@ class Sensor:
         """From the frames themselves, where the setup is silent."""
         how, counts = capture.setup.frames, capture.frames.dtype.kind in "ui"
         stored = as_tensor(capture.stored(region), torch.device("cpu"))
-        peaks, lowest = stored.amax((2, 3)), stored.min()
-        if not (peaks.isfinite().all() and lowest.isfinite()):
+        peaks, lows = stored.amax((2, 3)), stored.amin((2, 3))
+        if not (peaks + lows).isfinite().all():
             peaks = stored.nan_to_num(-torch.inf, -torch.inf, -torch.inf).amax((2, 3))
-            lowest = stored.nan_to_num(torch.inf, torch.inf, torch.inf).min()
+            lows = stored.nan_to_num(torch.inf, torch.inf, torch.inf).amin((2, 3))
         if not peaks.max() > 0:
             raise InputError(
-                f"{capture.name}: the frames hold no positive, finite value; check the exposure and the file"
+                f"{capture.name}: the frames hold no positive value below 1e38; check the exposure and the file"
             )
-        if peaks.max() == lowest:
-            raise InputError(f"{capture.name}: every pixel has the same value; check the exposure and the file")
+        if peaks.max() == lows.min() or (stored.shape[2:] == capture.size and not (peaks > lows).any()):
+            raise InputError(
+                f"{capture.name}: every pixel of a frame has the same value; check the exposure and the file"
+            )
         if capture.setup.cameras and not counts:
             return cls(saturation=how.saturation_counts or np.inf)
         saturation = how.saturation_counts or _pile_up(stored[peaks > 0.9 * peaks.max()], float(peaks.max()))
@@ -64,11 +68,13 @@ class Sensor:
         sample = darkest.numpy()[~np.isnan(darkest.numpy())]
         if len(sample) < 100 or not _has_dark_field(capture.setup, ~means.view(len(stored), -1)[0].isnan().numpy()):
             return cls(saturation=saturation)
-        # Signal only adds light, so the darkest frames' lower tail is read noise about the dark level.
         sample = sample[:: len(sample) // SAMPLE_PIXELS + 1]
+        # Signal only adds light, so the darkest frames' lower tail is read noise about the dark level.
         three_below, two_below, median = np.quantile(sample, [0.00135, 0.02275, 0.5]).tolist()
         spread = two_below - three_below
         dark = min(two_below + 2 * spread, median)
+        if capture.setup.cameras and how.values == "amplitude":
+            dark = _level_under_amplitudes(sample, camera_noise(capture.setup.cameras, values.view(stored.shape)))
         stated = how.dark_counts is not None or capture.dark is not None
         return cls(0.0 if stated else max(dark, 0.0), max(spread, 0.5 if counts else 0.0), saturation)
 
@@ -123,6 +129,21 @@ def _has_dark_field(setup: Setup, measured: np.ndarray) -> bool:
         lens, leds = setup.microscope
         radii = leds.radii() / lens.na
     return bool((radii[measured] > 1.15).sum() >= 0.1 * measured.sum())
+
+
+def _level_under_amplitudes(counts: np.ndarray, noise: float) -> float:
+    """The dark level of faint amplitudes (samples,), rounded to counts, whose noise has deviation `noise`.
+
+    Unlike an intensity, a dark field's amplitude is hardly ever near zero, and its own tail would pass for noise.
+    So the tail is matched to that of a Rayleigh distribution plus the noise, at the scale that fits its width.
+    """
+    random, shares = np.random.default_rng(0), [0.01, 0.2]
+    low, high = np.quantile(counts + random.uniform(-0.5, 0.5, len(counts)), shares)
+    signal, scatter = random.rayleigh(size=20_000), random.normal(0, math.hypot(noise, 0.4), 20_000)
+    scales = np.linspace(0, 2 * (high - low), 24)[:, None]
+    lows, highs = np.quantile(scales * signal + scatter, shares, axis=1)
+    dark = float(low - np.interp(high - low, np.maximum.accumulate(highs - lows), lows))
+    return dark if dark > (high - low) / 2 else 0.0  # a level that cannot be told from none is none
 
 
 def _pile_up(stored: Tensor, top: float) -> float:

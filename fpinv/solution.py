@@ -9,6 +9,8 @@ from fpinv.capture import Stack
 from fpinv.errors import InputError
 from fpinv.setup import Setup
 
+POOR_FIT_NOTE = "the result fits the frames poorly; check the setup with `fpinv inspect`"
+
 
 @dataclass(frozen=True)
 class Calibrated:

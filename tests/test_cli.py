@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import fpinv
 from fpinv import samples
 from fpinv.cli import main
 from fpinv.io.captures import save_capture
+from fpinv.networks.weights import shipped
 
 OWN_PRIOR = """
 import torch, fpinv
@@ -229,6 +231,19 @@ def test_compare_writes_its_tables_and_resumes(run, tmp_path):
 
 def test_compare_has_images_of_its_own():
     assert len(fpinv.compare(methods=["iera"], ratios=[0.1], noises=[]).scores) == 3
+
+
+def test_training_can_start_from_shipped_weights(run, tmp_path):
+    Image.fromarray((255 * samples.photographs(64)["cat"]).astype(np.uint8)).save(tmp_path / "cat.png")
+    options = ["train", "denoiser", "cat.png", "--sheet", 32, "--size", 16, "--steps", 1, "--weights"]
+    run(*options, shipped("denoiser-grey"), "-o", "tuned")
+    assert json.loads((tmp_path / "tuned/log.json").read_text())[0]["psnr_at_0.1"] > 24
+    assert "same channels (3)" in run(*options, shipped("denoiser-colour"), "-o", "wrong", fails=True)
+
+
+def test_the_process_ends_with_all_that_it_printed():
+    printed = subprocess.run([sys.executable, "-m", "fpinv", "--version"], capture_output=True, text=True, check=True)
+    assert printed.stdout == version("fpinv") + "\n"
 
 
 def test_inspect(run, saved):

@@ -234,6 +234,17 @@ def test_absurd_headers_and_pickles_are_refused(folder):
             fpinv.load(folder / name)
 
 
+def test_a_single_picture_s_absurd_header_is_refused(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", FRAMES[0], metadata=None, compression="zlib")
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
+        for tag in ("ImageWidth", "ImageLength", "RowsPerStrip"):
+            tiff.pages[0].tags[tag].overwrite(60_000)
+    (tmp_path / "a.pgm").write_bytes(b"P5 12000 12000 255 ")
+    for name in ("a.tif", "a.pgm"):
+        with pytest.raises(fpinv.InputError, match="claims an array"):
+            fpinv.simulate(tmp_path / name, "faces")
+
+
 def test_tensors_are_welcome():
     assert np.array_equal(fpinv.load(torch.tensor(FRAMES / 1.0, requires_grad=True), SETUP).frames, FRAMES)
 

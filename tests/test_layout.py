@@ -7,7 +7,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "fpinv"
 LAYERS = [
-    *("errors", "files", "devices", "options", "setup", "capture", "solution", "radiometry", "physics", "problem"),
+    *("errors", "files", "devices", "options", "setup", "capture", "solution", "physics", "radiometry", "problem"),
     *("networks", "priors", "solvers", "io", "report", "methods", "microscope", "camera_array", "training"),
     *("simulation", "samples", "result", "api", "inspection", "interop", "resolution", "comparison", "cli"),
 ]

@@ -255,6 +255,31 @@ def test_frames_that_hold_nothing_are_refused(request, name, value):
         fpinv.solve(replace(capture, frames=np.full_like(capture.frames, value)))
 
 
+def test_flat_frames_and_a_single_lit_one_are_refused(slide):
+    with pytest.raises(fpinv.InputError, match="same value"):
+        fpinv.solve(replace(slide, frames=0 * slide.frames + slide.frames[:, :1, :1]))
+    with pytest.raises(fpinv.InputError, match="fewer than two"):
+        fpinv.solve(replace(slide, frames=slide.frames * (np.arange(49) == 24)[:, None, None]))
+
+
+@pytest.mark.parametrize(("prior", "settings"), [("none", {}), ("tv", {"tolerance": 1e-9})])
+def test_free_pixels_do_not_go_on_to_fit_the_noise(slide, prior, settings):
+    assert fpinv.solve(slide, prior, settings=settings).summary["steps"] <= 15
+
+
+def test_a_quick_look_at_periodic_frames_builds_on_their_trial(pictures):
+    field = literal.peer_field(pictures[0], pictures[1], 384)
+    assert error(fpinv.solve(fpinv.load(SMALL.frames(field), microscope_setup()), steps=1), field) < 0.06
+
+
+def test_an_interruption_keeps_what_calibration_had_found(lab):
+    result = fpinv.solve(
+        lab[0], upsample=4, callback=lambda progress: (progress.stage, progress.step) == ("calibrating", 15)
+    )
+    assert result.stop_reason == "interrupted"
+    assert error(result, lab[1]) < 0.2
+
+
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_any_unit(slide, clean, scale):
     amplitude = fpinv.solve(replace(slide, frames=slide.frames * scale)).amplitude / scale**0.5

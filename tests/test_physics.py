@@ -86,6 +86,7 @@ def test_a_plane_wave_is_seen_only_through_the_led_that_matches_it():
 OPERATORS = {
     "cameras": lambda: camera_optics(Cameras(grid=(3, 4), aperture_px=13, overlap=0.5), (21, 30), CPU),
     "microscope": lambda: microscope().optics(Grids((16, 21), (16, 21), (48, 63))),
+    "large windows": lambda: microscope().optics(Grids((60, 52), (128, 128), (256, 256))),
     "with a margin": lambda: microscope().optics(Grids((16, 21), (24, 30), (48, 60))),
     "multiplexed": lambda: microscope(patterns=[[0, 4], [1], [2, 5, 8]]).optics(Grids((16, 16), (20, 20), (60, 60))),
 }

@@ -106,6 +106,27 @@ def test_counts_on_a_dark_level():
     assert np.median(abs(result.predict() - frames)) < 4
 
 
+@pytest.mark.parametrize(("gain", "dark", "noise"), [(60_000, 0, 0), (60_000, 300, 0), (4000, 300, 20), (230, 0, 0)])
+def test_amplitudes_saved_as_integers_give_what_floats_give(gain, dark, noise):
+    exact = fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS)
+    frames = gain * exact.frames + np.random.default_rng(0).normal(0, noise, exact.frames.shape)
+    floats, integers = (
+        psnr(fpinv.solve(fpinv.load(each, SMALL_CAMERAS), "tv").amplitude / gain, exact.truth)
+        for each in (frames, (frames + dark).round().astype(np.uint16))
+    )
+    assert integers > floats - (0.5 if gain > 255 else 2)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda frames: frames + 100, lambda frames: np.random.default_rng(0).random(frames.shape)],
+    ids=["offset", "noise"],
+)
+def test_frames_that_no_scene_explains_are_not_passed_off_as_a_result(grey, spoil):
+    assert "notes" not in fpinv.solve(grey, "tv").summary
+    assert "poorly" in fpinv.solve(replace(grey, frames=spoil(grey.frames)), "tv").summary["notes"][0]
+
+
 def test_iera_equals_the_published_algorithm(grey):
     masks, frames = literal.camera_masks((32, 32), (9, 9), 9.4, 0.702), np.nan_to_num(grey.frames)
     spectrum = np.fft.fft2(np.sqrt((frames**2).mean(0)))

@@ -84,6 +84,14 @@ def test_tiles_side_by_side_give_what_one_at_a_time_gives(wide, tiled):
     assert literal.field_error(result.field, tiled.field) < 0.01
 
 
+def test_tiles_in_a_batch_as_a_gpu_takes_them(wide, monkeypatch):
+    alone = fpinv.solve(wide[0], tile=80, upsample=2)
+    monkeypatch.setattr("fpinv.microscope.tiles._batch_size", lambda *_: 3)
+    together = fpinv.solve(wide[0], tile=80, upsample=2)
+    assert literal.field_error(together.field, alone.field) < 0.03
+    assert np.allclose(together.microscopes[0].tile_pupils, alone.microscopes[0].tile_pupils, atol=0.02)
+
+
 def test_an_interrupted_run_goes_on_from_its_finished_tiles(wide, tiled, tmp_path):
     shares = []
     first = fpinv.solve(

@@ -34,7 +34,9 @@ def solve(
     ] = None,
     device: Device = "auto",
     seed: Seed = 0,
-    steps: Annotated[int | None, Option(help="The most steps that the prior or method takes.")] = None,
+    steps: Annotated[
+        int | None, Option(help="The most steps that the prior or method takes. A few give a quick look.")
+    ] = None,
     weights: Annotated[Path | None, Option(help="Weights from `fpinv train`.")] = None,
     truth: Annotated[Path | None, Option(help="An image to score against. No solver sees it.")] = None,
     calibrate: Annotated[bool, Option(help="Refine a microscope's LEDs and pupil.")] = True,

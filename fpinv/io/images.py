@@ -1,5 +1,6 @@
 """Single pictures, and the pictures in a folder."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from natsort import natsorted, ns
 from PIL import Image
 
 from fpinv.errors import InputError, reading
+from fpinv.io.limits import check_size
 
 TIFF_SUFFIXES = {".tif", ".tiff"}
 IMAGE_SUFFIXES = TIFF_SUFFIXES | {".png", ".bmp", ".jpg", ".jpeg", ".webp", ".pgm", ".ppm"}
@@ -30,13 +32,18 @@ def read_pixels(path: Path) -> np.ndarray:
     """(rows, columns) or (rows, columns, 3), as stored. Grey that was saved as colour comes back grey."""
     with reading(path, "an image"):
         if path.suffix.lower() == ".npy":
-            pixels = np.load(path)
+            pixels = np.array(np.load(path, mmap_mode="r"))  # mapping checks the header against the file
         elif path.suffix.lower() in TIFF_SUFFIXES:
             with tifffile.TiffFile(path) as tiff:
                 series = tiff.series[0]
+                check_size(path, series.shape, series.dtype)
                 pixels = np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
         else:
-            with Image.open(path) as image:
+            with (
+                warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+                Image.open(path) as image,
+            ):
+                check_size(path, (image.height, image.width), np.dtype(np.uint32))
                 pixels = np.asarray(image if image.mode[0] in "IF" or image.mode == "L" else image.convert("RGB"))
     if pixels.ndim == 3 and pixels.shape[-1] in (3, 4):
         pixels = pixels[..., :3]

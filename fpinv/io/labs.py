@@ -16,7 +16,8 @@ import numpy as np
 
 from fpinv.capture import Stack
 from fpinv.errors import InputError, reading
-from fpinv.io.stacks import check_size, gather
+from fpinv.io.limits import check_size
+from fpinv.io.stacks import gather
 
 SUFFIXES = {".mat", ".h5", ".hdf5"}
 ASSUMED_WAVELENGTH_NM = 532.0

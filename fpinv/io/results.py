@@ -12,8 +12,8 @@ import numpy as np
 from fpinv.capture import Stack
 from fpinv.errors import InputError, reading
 from fpinv.io import setups
+from fpinv.io.limits import check_size
 from fpinv.io.ome import STRIP
-from fpinv.io.stacks import check_size
 from fpinv.setup import Setup
 from fpinv.solution import Calibrated, Solution
 

@@ -1,6 +1,5 @@
 """Frames that carry no geometry: folders of images, TIFF stacks and NumPy files."""
 
-import math
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,10 +12,9 @@ import tifffile
 from fpinv.capture import Stack
 from fpinv.errors import InputError, reading
 from fpinv.io.images import read_pixels
+from fpinv.io.limits import check_size
 
 IN_MEMORY_BYTES = 2**28
-MAX_BYTES = 2**37
-MAX_EXPANSION = 5000  # no real frames compress better than this
 
 
 @dataclass(frozen=True)
@@ -38,16 +36,6 @@ class DiskStack:
         """This (rows, columns, frames) as (frames, rows, columns)."""
         axes = self.axes or (0, 1, 2)
         return replace(self, shape=(self.shape[2], *self.shape[:2]), axes=(axes[2], *axes[:2]))
-
-
-def check_size(path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
-    """Refuse what a header claims before anything is allocated."""
-    size = math.prod(shape) * dtype.itemsize
-    if size > MAX_BYTES or (path.is_file() and size > max(IN_MEMORY_BYTES, MAX_EXPANSION * path.stat().st_size)):
-        raise InputError(
-            f"{path}: claims an array of shape {shape} ({size / 2**30:.3g} GiB), more than the file can hold "
-            f"or than the limit of {MAX_BYTES >> 30} GiB; save it again, or crop it"
-        )
 
 
 def gather(path: Path, count: int, frames: Iterable[tuple[object, np.ndarray]]) -> Stack:

@@ -44,7 +44,7 @@ class Cleaner:
         values = sensor.read(capture, torch.device("cpu"), region)[0]
         levels = measured_mean(values, (1, 2))
         bright = float(levels.nan_to_num(0).max())
-        if (~levels.isnan()).sum() < 2 or not bright > 0:
+        if (levels > 0).sum() < 2:
             raise InputError(
                 f"{capture.name}: fewer than two frames hold usable light; check the exposure and the setup"
             )

@@ -27,7 +27,7 @@ from fpinv.physics.pupil import DEFOCUS, defocus_modes
 from fpinv.priors.supervised import check_geometry, generate
 from fpinv.problem import Problem, per_item
 from fpinv.setup import Setup
-from fpinv.solution import Calibrated, Solution
+from fpinv.solution import POOR_FIT_NOTE, Calibrated, Solution
 from fpinv.solvers.driver import Monitor, StopReason
 
 PUPIL_PICTURE = 96
@@ -159,7 +159,7 @@ class Plan:
         }
         trust = solved.trust[item].cpu()
         if (trust * variances).nansum() > POOR_FIT**2 * (trust * cleaner.levels).nansum():
-            summary["notes"] = ["the result fits the frames poorly; check the setup with `fpinv inspect`"]
+            summary["notes"] = [POOR_FIT_NOTE]
         losses = solved.losses[item].numpy()
         return Solution(
             field, capture.setup, {}, summary, losses, variances.sqrt().numpy(), cleaner.centre_frame(), (calibrated,)

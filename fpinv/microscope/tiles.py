@@ -70,17 +70,19 @@ def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Solution:
     return result
 
 
+def _batch_size(pixels: int, device: torch.device) -> int:
+    """Of tiles whose frames have so many `pixels`: on a GPU, as many as there is room for."""
+    return max(1, torch.cuda.mem_get_info(device)[0] // (BYTES_PER_PIXEL * pixels)) if device.type == "cuda" else 1
+
+
 def _solved_tiles(
     plan: Plan, layout: Layout, indices: list[int], solver: Solver, monitor: Monitor
 ) -> Iterator[tuple[int, Tile]]:
-    """A GPU takes as many tiles at once as it has room for. A CPU's cores do better with a tile each than with one
-    between them, unless a network is to be run. The next tiles are read while these are solved."""
-    device, regions, count, workers = plan.stated.sines.device, layout.regions(), 1, 1
-    if device.type == "cuda":
-        pixels = len(plan.stated.lit) * math.prod(length + MARGIN_PX for length in layout.tile)
-        count = max(1, torch.cuda.mem_get_info(device)[0] // (BYTES_PER_PIXEL * pixels))
-    elif solver.plain:
-        workers = min(MAX_WORKERS, torch.get_num_threads())
+    """A CPU's cores do better with a tile each than with one between them, unless a network is to be run.
+    The next tiles are read while these are solved."""
+    device, regions = plan.stated.sines.device, layout.regions()
+    count = _batch_size(len(plan.stated.lit) * math.prod(length + MARGIN_PX for length in layout.tile), device)
+    workers = min(MAX_WORKERS, torch.get_num_threads()) if device.type == "cpu" and solver.plain else 1
     batches = [part.tolist() for part in np.array_split(indices, math.ceil(len(indices) / count))] if indices else []
 
     def read(batch: list[int]) -> Scene:

@@ -14,8 +14,9 @@ def _rows(tensor: Tensor) -> Tensor:
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
-    """(batch, size) twice to (batch,). A single pair needs no array of products."""
-    return torch.dot(first[0], second[0])[None] if len(first) == 1 else torch.linalg.vecdot(first, second)
+    """(batch, size) twice to (batch,). A single pair needs no array of products, which a CPU is slow to fill."""
+    single = len(first) == 1 and first.is_cpu
+    return torch.dot(first[0], second[0])[None] if single else torch.linalg.vecdot(first, second)
 
 
 class BatchedLBFGS:

@@ -22,7 +22,9 @@ THESIS_ROWS = {
 OTHER_ROWS = {"epry": {"method": "epry"}, "auto": {}, "supervised": {"prior": "supervised"}}
 OTHERS = {
     "5 x 5 LEDs, NA 0.1, 1,000 photons": (literal.Microscope(5, 5, 90, 0.63, 0.1, 1.6, 2), 1000),
+    "5 x 5 LEDs, NA 0.1, 100 photons": (literal.Microscope(5, 5, 90, 0.63, 0.1, 1.6, 2), 100),
     "7 x 7 LEDs, NA 0.08, 300 photons": (literal.Microscope(7, 4, 80, 0.47, 0.08, 2.0, 4), 300),
+    "7 x 7 LEDs, NA 0.08, 50 photons": (literal.Microscope(7, 4, 80, 0.47, 0.08, 2.0, 4), 50),
     "15 x 15 LEDs, 100 photons": (literal.Microscope(), 100),
     "every other LED (8 x 8), 20,000 photons": (literal.Microscope(8, 12), 20_000),
     "the central 7 x 7 LEDs, 20,000 photons": (literal.Microscope(7), 20_000),

@@ -22,7 +22,7 @@ from fpinv.options import Options
 from fpinv.physics.misfit import LIKELIHOODS
 from fpinv.physics.optics import resample
 from fpinv.priors import Denoiser, Prior
-from fpinv.priors.supervised import SMOOTHING, load_generator
+from fpinv.priors.supervised import load_generator, smoothing
 from fpinv.priors.tv import TotalVariation
 from fpinv.problem import Problem, channels_first
 from fpinv.solvers.descent import descend
@@ -127,9 +127,8 @@ class Solver:
         """
         stages = [(0.0, None)] * (self.name != "tv") if self.microscope else CAMERA_STAGES
         for level, steps in stages:
-            eased = replace(
-                problem, noise=problem.noise.clamp_min(level), strength=SMOOTHING if self.generator else 1.0
-            )
+            strength = smoothing(problem) if self.generator else 1.0
+            eased = replace(problem, noise=problem.noise.clamp_min(level), strength=strength)
             outcome = drive(descend(eased, TotalVariation(eased), steps), monitor, "starting")
             problem = replace(problem, guess=outcome.estimate)
         return problem

@@ -172,7 +172,7 @@ class Plan:
         changes: dict[str, Any] = {"orientation": self.calibration.orientation}
         if stated.height_mm:
             height = stated.height_mm / math.exp(closer)
-            changes |= {"offset_mm": [round(x * height, 3), round(y * height, 3)], "height_mm": round(height, 2)}
+            changes |= {"offset_mm": [round(each * height, 3) + 0 for each in (x, y)], "height_mm": round(height, 2)}
         else:
             changes |= {"offset_sines": [round(x, 5), round(y, 5)], "scale": round(math.exp(closer), 4)}
         changes |= {"rotation_deg": round(math.degrees(turn), 3), "na": lens.na, "defocus_um": lens.defocus_um}

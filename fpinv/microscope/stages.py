@@ -18,13 +18,15 @@ from fpinv.solvers.projections import Sequential
 
 FAINT, LEAST_EASE = 0.03, 0.4  # with less noise than this, the start needs only so much of the prior's weight
 SPENT = 8  # the steps that a scene's `start` is taken to have had
-OVERSHOOT = 1.8  # settles a strong phase sooner; a plain pass then calms the noise
+RELAXATIONS = (2.2, 1.8, 1.0)  # overshooting settles a strong phase sooner; a plain pass then calms the noise
 STAGE = "starting"
 
 
-def projected(problem: Problem, passes: int, monitor: Monitor) -> Problem:
+def projected(problem: Problem, passes: int, monitor: Monitor, relaxation: float = 1.0) -> Problem:
     """With its guess improved by so many sequential passes."""
-    return replace(problem, guess=drive(Sequential(problem, passes), monitor, STAGE).estimate)
+    step = Sequential(problem, passes)
+    step.relaxation = relaxation
+    return replace(problem, guess=drive(step, monitor, STAGE).estimate)
 
 
 def started(scene: Scene, frames: Tensor, monitor: Monitor) -> Problem:
@@ -34,10 +36,9 @@ def started(scene: Scene, frames: Tensor, monitor: Monitor) -> Problem:
 
 def roughed_out(problem: Problem, monitor: Monitor) -> tuple[Problem, Tensor]:
     """For a generator: the problem after three passes, and its guess (batch, 1, rows, columns) before the last."""
-    step = Sequential(problem, 2)
-    step.relaxation = OVERSHOOT
-    before = drive(step, monitor, STAGE).estimate
-    return projected(replace(problem, guess=before), 1, monitor), before
+    for relaxation in RELAXATIONS:
+        before, problem = problem.guess, projected(problem, 1, monitor, relaxation)
+    return problem, before
 
 
 def descended(problem: Problem, steps: int, monitor: Monitor, prior: type[Pixels] = Pixels) -> Problem:

@@ -32,7 +32,7 @@ from fpinv.solvers.driver import Monitor, StopReason
 
 WHOLE_UP_TO_PX = 500
 TILE_PX, OVERLAP_PX = 352, 56
-MARGIN_PX = 48
+MARGIN_PX = 40
 BYTES_PER_PIXEL = 80  # of GPU memory, for each of a tile's measured pixels
 MAX_WORKERS = 2  # tiles solved side by side on a CPU; each takes about 1 GB
 THUMBNAIL_PX = 32  # of each tile

@@ -18,7 +18,7 @@ from fpinv.networks.unet import reduced_precision
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.optics import resample
 from fpinv.priors.evidence import evidence
-from fpinv.priors.supervised import SMOOTHING, geometry_of
+from fpinv.priors.supervised import geometry_of, smoothing
 from fpinv.priors.tv import TotalVariation
 from fpinv.problem import Polish
 from fpinv.setup import Setup
@@ -112,7 +112,7 @@ class RefinerRecipe(Recipe):
         )
         problem, monitor = scene.problem(scene.frames(), grids), Monitor(propagates_interrupts=True)
         # A short solve from the truth's inner band ends where a long one from nothing would.
-        fitted = replace(first_estimate(scene, grids, truth, FROM_THE_TRUTH, monitor), strength=SMOOTHING)
+        fitted = replace(first_estimate(scene, grids, truth, FROM_THE_TRUTH, monitor), strength=smoothing(problem))
         fitted = descended(fitted, FROM_THE_TRUTH.polish.steps, monitor, TotalVariation)
         rough, converged = (
             torch.cat([each.guess.real, each.guess.imag, evidence(each, before)], 1)

@@ -42,6 +42,14 @@ def sizes(squared):
     return np.sqrt(squared.reshape(2, -1).mean(1, dtype=float))
 
 
+def seams(squared):
+    """Squared errors (2, rows, columns) where the default tiles overlap, over those elsewhere."""
+    covers = np.zeros(squared.shape[1:], np.uint8)
+    for region in layout_for((len(covers) // 4,) * 2, None).scaled(4).regions():
+        covers[region] += 1
+    return "{:.2f} and {:.2f}".format(*sizes(squared[:, covers > 1]) / sizes(squared[:, covers == 1]))
+
+
 def timed_solve(capture):
     """The field, its seconds and its gigabytes."""
     if DEVICE.type == "cuda":
@@ -70,18 +78,16 @@ def measure(arguments):
         frames = literal.wide_frames(truth, literal.Microscope(), workers=min(8, os.cpu_count()))
         capture = fpinv.load(frames, literal.THESIS)
         field, spent, gigabytes = timed_solve(capture)
-        squared, covers = errors(field, truth), np.zeros(truth.shape, np.uint8)
-        for region in layout_for((side, side), None).scaled(4).regions():
-            covers[region] += 1
-        seams = "{:.2f} and {:.2f}".format(*sizes(squared[:, covers > 1]) / sizes(squared[:, covers == 1]))
-        row(f"225 of {side}", spent, 1e6 * spent / side**2, gigabytes, *sizes(squared), seams)
+        squared = errors(field, truth)
+        row(f"225 of {side}", spent, 1e6 * spent / side**2, gigabytes, *sizes(squared), seams(squared))
     if DEVICE.type == "cuda":
         heading("Upload s", "Memory traffic s")
         row(*limits(frames))
     middle = slice((side - MIDDLE) // 2, (side + MIDDLE) // 2)
     setup = capture.setup.changed(leds={"wavefront_radius_mm": 200})
     part, fine = fpinv.load(frames[:, middle, middle], setup), slice(4 * middle.start, 4 * middle.stop)
-    heading(f"The middle {MIDDLE} pixels", "Amplitude error", "Phase error")
+    heading(f"The middle {MIDDLE} pixels", "Amplitude error", "Phase error", "In the overlaps, over elsewhere")
     rivals = {"tiled": {}, "untiled": {"tile": MIDDLE}, "20 sequential passes": {"method": "gs", "tile": 128}}
     for name, options in rivals.items():
-        row(name, *sizes(errors(fpinv.solve(part, **options).field, truth[fine, fine])))
+        squared = errors(fpinv.solve(part, **options).field, truth[fine, fine])
+        row(name, *sizes(squared), seams(squared))

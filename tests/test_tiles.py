@@ -92,6 +92,14 @@ def test_tiles_in_a_batch_as_a_gpu_takes_them(wide, monkeypatch):
     assert np.allclose(together.microscopes[0].tile_pupils, alone.microscopes[0].tile_pupils, atol=0.02)
 
 
+@pytest.mark.parametrize("value", [0, np.nan])
+def test_a_tile_that_shows_nothing_spoils_no_other(wide, value):
+    frames = np.pad(wide[0].frames.astype(np.float32), [(0, 0), (0, 0), (84, 0)], constant_values=value)
+    result = fpinv.solve(fpinv.load(frames, wide[0].setup), tile=80, upsample=2, steps=2)
+    assert np.isfinite(result.field).all()
+    assert np.corrcoef(result.amplitude[-100:, -100:].ravel(), abs(wide[1])[-100:, -100:].ravel())[0, 1] > 0.9
+
+
 def test_an_interrupted_run_goes_on_from_its_finished_tiles(wide, tiled, tmp_path):
     shares = []
     first = fpinv.solve(

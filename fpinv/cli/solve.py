@@ -49,7 +49,7 @@ def solve(
     init: Annotated[Path | None, Option(help="An image to start from.")] = None,
     settings: Settings = None,
     tile: Annotated[
-        int | None, Option(help="A tile's side in the frames' pixels. [default: up to 352, above 500]")
+        int | None, Option(help="A tile's side in the frames' pixels. [default: up to 320, above 500]")
     ] = None,
     unwrap: Annotated[bool, Option("--unwrap", help="Also write the unwrapped phase.")] = False,
     refocus: Annotated[

@@ -26,7 +26,7 @@ OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupi
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
 BEATEN = 1.5  # a rim that fits the other one's object this much worse needs no trial of its own
 FREER = 1.2  # with its margin, the general model fits noise better
-STALLED = 2.0
+STALLED = 2.0  # how much worse the periodic model may fit for want of steps alone
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
 INNER_STEPS = 40  # at most, in a round
@@ -97,7 +97,9 @@ def with_own_pupils(tiles: Scene, monitor: Monitor) -> Microscope:
     rows, columns = middle((tiles.amplitudes.shape[2], tiles.amplitudes.shape[3]), _patch_side(tiles.microscope))
     patch = replace(tiles, amplitudes=tiles.amplitudes[..., rows, columns]).under(tiles.microscope, MARGIN_PX)
     stated = tiles.microscope.mapped(lambda tensor: tensor[:1])
-    return _fit_inner(patch, stated, ("phase",), monitor)[0].microscope
+    phase = _fit_inner(patch, stated, ("phase",), monitor)[0].microscope.phase
+    # A patch that is black or was not measured says nothing of its pupil.
+    return replace(tiles.microscope, phase=phase.where(phase.isfinite(), tiles.microscope.phase))
 
 
 def calibrate(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fpinv.problem import Polish
 
-FULL_STEPS, SENSOR_STEPS = 15, 4
+FULL_STEPS = 15
 SMALL_PIXELS, SENSOR_PIXELS = 96**2, 512**2
 FINE, COARSE = 1e-4, 7e-3  # tolerances: a step on large frames must change more to be worth its time
 
@@ -19,12 +19,12 @@ class Effort:
 
     @classmethod
     def of(cls, size: tuple[int, int], steps: int | None) -> "Effort":
-        """For frames of `size`: small ones can afford more. Asking for a few `steps` shortens every stage;
-        asking for none leaves the other stages as they are."""
+        """For frames of `size`: small ones can afford more. Asking for a few `steps` shortens every stage, and
+        asking for many gives each its full length; asking for none leaves the other stages as they are."""
         pixels = math.prod(size)
-        polish = Polish(
-            steps or (FULL_STEPS if pixels < SENSOR_PIXELS else SENSOR_STEPS),
-            FINE if steps or pixels <= SMALL_PIXELS else COARSE,
-        )
-        inner = (min(14, 4 + 2 * polish.steps), min(30, 3 * polish.steps))
-        return cls(min(40, 3 * ((steps or FULL_STEPS) - 1)), inner, 3 if polish.steps >= 8 else 0, polish)
+        if not steps and pixels >= SENSOR_PIXELS:
+            return cls(40, (8, 9), 0, Polish(4, COARSE))
+        tolerance = FINE if steps or pixels <= SMALL_PIXELS else COARSE
+        steps = min(FULL_STEPS, steps or FULL_STEPS)
+        inner = (min(14, 4 + 2 * steps), min(30, 3 * steps))
+        return cls(min(40, 3 * (steps - 1)), inner, 3 if steps >= 8 else 0, Polish(steps, tolerance))

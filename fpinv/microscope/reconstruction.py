@@ -15,7 +15,7 @@ from fpinv.methods import Solver
 from fpinv.microscope.calibration import Calibration, calibrate, sharp_rim
 from fpinv.microscope.checks import faults
 from fpinv.microscope.cleaning import Cleaner
-from fpinv.microscope.effort import Effort
+from fpinv.microscope.effort import FULL_STEPS, Effort
 from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, plausible_wavefront, without_global_phase
 from fpinv.microscope.panel import oriented, pose_between
@@ -69,7 +69,9 @@ class Plan:
         if solver.generator:
             check_geometry(solver.generator, capture.setup, upsample)
         stated = Microscope.of(capture.setup, device)
-        cleaner, effort = Cleaner.of(capture, stated), Effort.of(capture.size, solver.options.steps)
+        cleaner, steps = Cleaner.of(capture, stated), solver.options.steps
+        # A network's steps, or a user's, say nothing of how good a start is wanted.
+        effort = Effort.of(capture.size, FULL_STEPS if steps and not solver.plain else steps)
         whole = None if tiled else cleaner.scene([None], stated)
         if solver.key == "method":  # the baselines run as published: periodic, and with the geometry as stated
             plain = sharp_rim(whole, monitor)[0] if whole else replace(stated, rim=Rim.SHARP_ON_WHOLE_BINS)

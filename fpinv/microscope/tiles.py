@@ -1,7 +1,7 @@
 """A wide field, tile by tile: each with its own angles and pupil, in batches, resumable, over several processes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache
@@ -21,7 +21,7 @@ from fpinv.microscope.calibration import with_own_pupils
 from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.levelling import Wavefront, find_wavefront, thumbnail
 from fpinv.microscope.reconstruction import Plan, Solved
-from fpinv.microscope.scene import Scene
+from fpinv.microscope.scene import INNER, Scene
 from fpinv.microscope.stitching import Layout, blended, match_phases
 from fpinv.microscope.tile_store import Tile, TileStore
 from fpinv.options import Options
@@ -31,8 +31,9 @@ from fpinv.solution import Solution
 from fpinv.solvers.driver import Monitor, StopReason
 
 WHOLE_UP_TO_PX = 500
-TILE_PX, OVERLAP_PX = 352, 56
-MARGIN_PX = 40
+TILE_PX, OVERLAP_PX = 320, 56
+MARGIN_PX = (28, 48)  # the least and the most: a tile takes what the grid of GRID_PX leaves
+GRID_PX = 336
 BYTES_PER_PIXEL = 80  # of GPU memory, for each of a tile's measured pixels
 MAX_WORKERS = 2  # tiles solved side by side on a CPU; each takes about 1 GB
 THUMBNAIL_PX = 32  # of each tile
@@ -44,6 +45,10 @@ def needs_tiles(capture: Capture, options: Options) -> bool:
 
 def layout_for(size: tuple[int, int], side: int | None) -> Layout:
     return Layout.of(size, side or TILE_PX, min(OVERLAP_PX, (side or TILE_PX) // 3))
+
+
+def _margin(tile: Sequence[int]) -> int:
+    return min(MARGIN_PX[1], max(MARGIN_PX[0], GRID_PX - max(tile)))
 
 
 def solve_tiled(plan: Plan, solver: Solver, monitor: Monitor) -> Solution:
@@ -81,7 +86,9 @@ def _solved_tiles(
     """A CPU's cores do better with a tile each than with one between them, unless a network is to be run.
     The next tiles are read while these are solved."""
     device, regions = plan.stated.sines.device, layout.regions()
-    count = _batch_size(len(plan.stated.lit) * math.prod(length + MARGIN_PX for length in layout.tile), device)
+    count = _batch_size(
+        len(plan.stated.lit) * math.prod(length + _margin(layout.tile) for length in layout.tile), device
+    )
     workers = min(MAX_WORKERS, torch.get_num_threads()) if device.type == "cpu" and solver.plain else 1
     batches = [part.tolist() for part in np.array_split(indices, math.ceil(len(indices) / count))] if indices else []
 
@@ -89,6 +96,8 @@ def _solved_tiles(
         chosen = [regions[index] for index in batch]
         scene = plan.cleaner.scene(chosen, plan.field_map.at(chosen))
         background = plan.calibration.background.expand_as(scene.background)
+        for item in scene.amplitudes[:, scene.frames(INNER)].isnan().flatten(1).all(1).nonzero()[:, 0]:
+            scene.amplitudes[item] = background[item, :, None, None].sqrt()  # an unmeasured tile comes out black
         return replace(scene, background=background, curvature=plan.field_map.curvature)
 
     def solve(scene: Future[Scene]) -> list[Tile]:
@@ -112,7 +121,7 @@ def _solved_tiles(
 def _tiles_of(scene: Scene, plan: Plan, solver: Solver, monitor: Monitor) -> list[Tile]:
     """A batch's tiles, without the light's curvature; none if the solve was interrupted."""
     microscope = with_own_pupils(scene, monitor) if plan.calibration.changed else scene.microscope
-    scene = scene.under(microscope, MARGIN_PX)
+    scene = scene.under(microscope, _margin(scene.amplitudes.shape[2:]))
     solved = plan.solve(scene, solver, monitor, torch.full_like(microscope.na, plan.cleaner.bright))
     if monitor.interrupted:
         return []
@@ -122,10 +131,7 @@ def _tiles_of(scene: Scene, plan: Plan, solver: Solver, monitor: Monitor) -> lis
     fields = scene.grids(scene.frames(), plan.upsample).seen(solved.fields) * math.sqrt(plan.cleaner.bright)
     return [
         {name: getattr(solved, name)[item] for name in ("variances", "noise", "trust", "losses")}
-        | {
-            "field": torch.view_as_real(field),
-            "pupil_phase": microscope.phase[item],
-        }
+        | {"field": torch.view_as_real(field), "pupil_phase": microscope.phase[item]}
         for item, field in enumerate(Wavefront(curvature=scene.curvature).removed_from(fields, *scale))
     ]
 
@@ -195,7 +201,7 @@ def predict_tiled(
     `pupils` (down, across, modes) holds the phases of pupils that are spread evenly over the field."""
     size = (field.shape[0] // upsample, field.shape[1] // upsample)
     layout, field_map = layout_for(size, None), FieldMap(microscope, size, curvature)
-    grid = (layout.tile[0] + MARGIN_PX, layout.tile[1] + MARGIN_PX)
+    grid = (layout.tile[0] + _margin(layout.tile), layout.tile[1] + _margin(layout.tile))
     grids = Grids(layout.tile, grid, (grid[0] * upsample, grid[1] * upsample))
 
     counts = [len(starts) for starts in layout.starts]

@@ -50,7 +50,7 @@ class Measurements:
         measured = ~amplitudes.isnan()
         weights = measured.to(amplitudes.dtype) if weights is None else weights.flatten(3) * measured
         amplitudes, anywhere = amplitudes.nan_to_num(0), measured.any(1, keepdim=True)
-        samples = int(anywhere.sum(3).max())
+        samples = max(1, int(anywhere.sum(3).max()))
         if samples > SPARSE_BELOW * amplitudes.shape[3]:
             return cls(amplitudes, weights, None)
         pixels = (~anywhere).argsort(dim=3, stable=True)[..., :samples].contiguous()

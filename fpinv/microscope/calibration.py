@@ -119,9 +119,8 @@ def calibrate(
     )
     patch = replace(patch, vignetted=whole.vignetted) if whole else patch  # a small patch may not show it
     found = _fit(patch, effort, monitor) if effort else Calibration(stated, patch.background)
-    # Fitted with no prior and a narrow margin, its slow phase is a worse start than none, unless no more can be done.
-    if side < max(cleaner.capture.size) or not monitor.interrupted:
-        found = replace(found, start=None)
+    if side < max(cleaner.capture.size):
+        found = replace(found, start=None)  # it covers the patch only
     if not whole or residual == math.inf:
         return found
     whole, patch = (replace(scene, background=found.background) for scene in (whole, patch))
@@ -187,4 +186,6 @@ def _fit(scene: Scene, effort: Effort, monitor: Monitor) -> Calibration:
         problem = extended(scene, scene.grids(frames), inner, image, monitor)
         scene = scene.reweighted(scene.variances(problem, frames))
         scene, image = fit_jointly(scene, stated, frames, problem.guess, EVERYTHING, effort.calibration, monitor)
-    return Calibration(scene.microscope, scene.background, orientation, True, scene.without_margin(image))
+    # Fitted with no prior and a narrow margin, its slow phase is a worse start than none, unless no more can be done.
+    start = scene.without_margin(image) if monitor.interrupted else None
+    return Calibration(scene.microscope, scene.background, orientation, True, start)

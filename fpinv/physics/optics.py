@@ -114,6 +114,11 @@ class Optics:
     def frames(self) -> int:
         return self.corners.shape[1] // self.per_frame
 
+    @property
+    def periodic(self) -> bool:
+        """Whether the frames fill their grid, with no unmeasured margin."""
+        return self.grid == self.frame
+
     def windows_of(self, frames: slice) -> slice:
         return slice(frames.start * self.per_frame, frames.stop * self.per_frame)
 

@@ -22,7 +22,7 @@ from fpinv.setup import Setup
 def smoothing(problem: Problem) -> float:
     """The strength of the total variation under which a field is fitted before the generator sees it. Frames that
     are not periodic are real ones, with errors besides noise that it would take for detail."""
-    return 0.5 if problem.misfit.optics.grid == problem.misfit.optics.frame else 0.8
+    return 0.5 if problem.misfit.optics.periodic else 0.8
 
 
 def load_generator(weights: str | Path | None) -> Generator:

@@ -44,7 +44,7 @@ class Variation:
 
     def __init__(self, problem: Problem) -> None:
         # A free margin takes up noise too, so there the residual understates it.
-        factor = 2.5 if problem.misfit.optics.grid == problem.misfit.optics.frame else 4.0
+        factor = 2.5 if problem.misfit.optics.periodic else 4.0
         self.weight = factor * problem.strength * (problem.noise**2 + NOISE_FLOOR**2) ** 0.75
         self.planes = Planes(problem.guess, grey=True)
         self.costs = torch.tensor([1, CHROMA, CHROMA], device=problem.device)[:, None, None]

@@ -66,10 +66,7 @@ def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) 
     for indices in _groups(range(len(captures)), lambda index: _kind(captures[index])):
         first = captures[indices[0]]
         solver = solvers[first.setup.cameras is None]
-        pixels = len(first.channels) * first.setup.frame_count * first.size[0] * first.size[1]
-        # A microscope's slow phase magnifies rounding, and on a CPU a batch of them is no faster.
-        alone = device.type == "cpu" and solver.microscope and not solver.own
-        count = 1 if alone else max(1, BATCH_PIXELS[device.type] // pixels)
+        count = _batch_size(first, solver, device)
         for start in range(0, len(indices), count):
             batch, started = indices[start : start + count], time.perf_counter()
             with torch.no_grad():
@@ -78,6 +75,15 @@ def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) 
             seconds = round((time.perf_counter() - started) / len(batch), 4)
             for index, result in zip(batch, results, strict=True):
                 yield index, _finished(result, captures[index], solver, device, seconds)
+
+
+def _batch_size(capture: Capture, solver: Solver, device: torch.device) -> int:
+    """A batch rounds otherwise than its items alone, and a descent magnifies that until it shows. A CPU gains too
+    little from a batch to pay that price, but a user's prior sees one on every device."""
+    if device.type == "cpu" and not solver.own:
+        return 1
+    pixels = len(capture.channels) * capture.setup.frame_count * capture.size[0] * capture.size[1]
+    return max(1, BATCH_PIXELS[device.type] // pixels)
 
 
 def _check_truth(capture: Capture) -> None:

@@ -14,6 +14,8 @@ from benchmarks import literal
 from fpinv import samples
 from fpinv.solvers.lbfgs import BatchedLBFGS
 
+CHOICES = [{"prior": name} for name in ("tv", "glow", "denoiser", "dip")] + [{"method": "copram"}]
+
 
 class Smooth(fpinv.Prior):
     weight = 1e-3
@@ -75,14 +77,29 @@ def test_dip_stops_by_itself_before_it_fits_the_noise():
     assert result.summary["psnr"] > fpinv.solve(capture, "none").summary["psnr"] + 3
 
 
-@pytest.mark.parametrize(
-    ("prior", "tolerance"), [("tv", 2e-3), ("glow", 1e-2), ("denoiser", 1e-2), ("dip", 2e-2), (Smooth, 1e-3)]
-)
-def test_a_result_repeats_and_does_not_depend_on_its_companions(grey, prior, tolerance):
-    other = fpinv.simulate(samples.photographs(32)["coffee"], SMALL_CAMERAS, ratio=0.1, seed=5)
-    alone, again = (fpinv.solve(grey, prior, steps=15, seed=3).amplitude for _ in range(2))
-    assert np.array_equal(alone, again)
-    assert abs(fpinv.solve([other, grey], prior, steps=15, seed=3)[1].amplitude - alone).max() < tolerance
+@pytest.fixture(scope="module")
+def companion():
+    return fpinv.simulate(samples.photographs(32)["coffee"], SMALL_CAMERAS, ratio=0.1, seed=5)
+
+
+@pytest.mark.parametrize("choice", CHOICES, ids=str)
+def test_a_result_repeats_and_does_not_depend_on_its_companions(grey, companion, choice):
+    alone, among = (fpinv.solve(each, steps=15, seed=3, **choice)[-1] for each in ([grey], [companion, grey]))
+    assert np.array_equal(alone.amplitude, among.amplitude)
+
+
+@pytest.mark.parametrize("choice", [*CHOICES, {"prior": Smooth}], ids=str)
+def test_nothing_leaks_between_the_items_of_a_batch_as_a_gpu_takes_it(grey, companion, choice, monkeypatch):
+    """Batches of one shape round alike, so their common item must come out the same to the bit."""
+    monkeypatch.setattr("fpinv.api._batch_size", lambda *_: 2)
+    losses = []
+    among, beside = (
+        fpinv.solve([other, grey], steps=15, callback=lambda now: losses.append(now.loss), **choice)[1]
+        for other in (companion, replace(grey, frames=0.1 * grey.frames**2))
+    )
+    assert {len(loss) for loss in losses} == {2}
+    assert np.array_equal(among.amplitude, beside.amplitude)
+    assert among.summary["psnr"] == pytest.approx(fpinv.solve(grey, steps=15, **choice).summary["psnr"], abs=0.3)
 
 
 def test_the_solver_never_sees_the_truth(grey):

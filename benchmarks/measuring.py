@@ -97,7 +97,9 @@ class _Kernels(TorchDispatchMode):
     seconds = 0.0
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        if not any(name in function.__name__ for name in ("_fft_", "convolution")):
+        if not any(
+            name in function.__name__ for name in ("_fft_", "convolution", "bmm", "sampled_addmm", "embedding_bag")
+        ):
             return function(*arguments, **options or {})
         started = time.perf_counter()
         result = function(*arguments, **options or {})
@@ -106,7 +108,8 @@ class _Kernels(TorchDispatchMode):
 
 
 def floor(function):
-    """The seconds that `function` spends inside the library's FFTs and convolutions. Not measured on a GPU."""
+    """The seconds that `function` spends inside the library's FFTs, convolutions and the products that stand in for
+    FFTs. Not measured on a GPU."""
     if DEVICE.type == "cuda":
         return math.nan
     with _Kernels() as kernels:

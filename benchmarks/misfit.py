@@ -28,5 +28,5 @@ def measure(arguments):
     ]
     slow, fast = (1e3 * torch.tensor(times).median(0).values).tolist()
     least = 1e3 * floor(lambda: [evaluate(ours, image) for _ in range(20)]) / 20
-    heading("Literal ms", "fpinv ms", "Ratio", "FFTs ms", "Loss's error", "Gradient's error")
+    heading("Literal ms", "fpinv ms", "Ratio", "Floor ms", "Loss's error", "Gradient's error")
     row(slow, fast, slow / fast, least, *errors)

@@ -33,6 +33,12 @@ def microscope(**leds):
     return Microscope.of(setup, CPU)
 
 
+@pytest.fixture(params=[False, True], ids=["by FFT", "by sums"])
+def either_transform(request, monkeypatch):
+    monkeypatch.setattr("fpinv.physics.misfit.pays", lambda *_: request.param)
+
+
+@pytest.mark.usefixtures("either_transform")
 @quick
 @given(
     shape=st.tuples(st.integers(9, 40), st.integers(9, 40)),
@@ -105,6 +111,7 @@ def test_adjoint(name, sampled):
     assert float(left) == pytest.approx(float(right), rel=1e-4)
 
 
+@pytest.mark.usefixtures("either_transform")
 @pytest.mark.parametrize("likelihood", [amplitude, poisson])
 @pytest.mark.parametrize("ratio", [0.2, 1.0])
 @pytest.mark.parametrize("name", list(OPERATORS)[1:])

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from fpinv.physics.optics import Optics, mirror, to_spectrum
+from fpinv.physics.sparse import SparseTransform, pays
 
 TINY = 1e-14  # added to intensities, so that the gradient is finite where the field is zero
 SPARSE_BELOW = 0.45  # a smaller share of measured pixels is cheaper to gather than to mask
@@ -39,7 +41,7 @@ LIKELIHOODS: dict[str, Likelihood] = {"amplitude": amplitude, "poisson": poisson
 class Measurements:
     amplitudes: Tensor  # (batch, channel, frames, samples)
     weights: Tensor  # broadcasts against `amplitudes`; zero where nothing was measured
-    pixels: Tensor | None  # (batch, 1, frames, samples): indices into the flattened frame; None for all pixels
+    pixels: Tensor | None  # (batch, 1, frames, samples): rising indices into the flattened frame; None for all
 
     @classmethod
     def of(cls, amplitudes: Tensor, weights: Tensor | None = None) -> "Measurements":
@@ -50,10 +52,12 @@ class Measurements:
         measured = ~amplitudes.isnan()
         weights = measured.to(amplitudes.dtype) if weights is None else weights.flatten(3) * measured
         amplitudes, anywhere = amplitudes.nan_to_num(0), measured.any(1, keepdim=True)
-        samples = max(1, int(anywhere.sum(3).max()))
+        counts = anywhere.sum(3, keepdim=True)
+        samples = max(1, int(counts.max()))
         if samples > SPARSE_BELOW * amplitudes.shape[3]:
             return cls(amplitudes, weights, None)
-        pixels = (~anywhere).argsort(dim=3, stable=True)[..., :samples].contiguous()
+        filling = (~anywhere).cumsum(3, dtype=torch.int32) <= samples - counts  # up to one length, with no weight
+        pixels = (anywhere | filling).nonzero()[:, 3].reshape(*counts.shape[:3], samples)
         return cls(amplitudes.take_along_dim(pixels, 3), weights.take_along_dim(pixels, 3), pixels)
 
     def select(self, frames: Tensor) -> "Measurements":
@@ -124,13 +128,27 @@ class Misfit:
         area = optics.pupils.detach().abs().square().sum((2, 3)).mean(1).view(-1, 1, 1, 1)
         return (mean.sqrt() + (area / bins).sqrt()) ** 2
 
+    @cached_property
+    def _sparse(self) -> dict[tuple[int, int], SparseTransform] | None:
+        """Where they pay, the transforms of the runs of frames that were asked for so far."""
+        return {} if self.data.pixels is not None and pays(self.optics, self.data.pixels) else None
+
+    def _transforms(self, frames: slice) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
+        """From the spectra behind the pupils to the fields at the measured pixels of a run of frames, and back."""
+        optics, pixels, run = self.optics, self.data.pixels, (frames.start, frames.stop)
+        if pixels is not None:
+            pixels = pixels[:, :, frames, None].expand(-1, -1, -1, optics.per_frame, -1).flatten(2, 3)
+        if pixels is None or self._sparse is None:
+            return partial(optics.propagate, pixels=pixels), partial(optics.backpropagate, pixels=pixels)
+        if run not in self._sparse:
+            self._sparse[run] = SparseTransform(optics, pixels.expand(*self.data.amplitudes.shape[:2], -1, -1))
+        return self._sparse[run].propagate, self._sparse[run].backpropagate
+
     def compare(self, crops: Tensor, frames: slice, gradient: bool = True) -> tuple[Tensor, Tensor, Tensor]:
         """For spectra behind the pupils (batch, channel, windows, height, width) of a run of frames: the frames'
         losses (batch, frames), the gradient by those spectra, and twice the gradient by each intensity."""
-        optics, pixels = self.optics, self.data.pixels
-        if pixels is not None:
-            pixels = pixels[:, :, frames, None].expand(-1, -1, -1, optics.per_frame, -1).flatten(2, 3)
-        fields = optics.propagate(crops, pixels)
+        optics, (propagate, backpropagate) = self.optics, self._transforms(frames)
+        fields = propagate(crops)
         floor = TINY if self.background is None else self.background[:, None, frames, None] + TINY
         losses, slopes = self.likelihood(optics.incoherent_sum(fields).add_(floor), self.data.amplitudes[:, :, frames])
         weights = self.data.weights[:, :, frames]
@@ -138,7 +156,7 @@ class Misfit:
         if not gradient:
             return losses, crops, slopes
         fields.unflatten(2, (-1, optics.per_frame)).mul_(slopes.mul_(weights)[:, :, :, None])
-        return losses, optics.backpropagate(fields, pixels), slopes
+        return losses, backpropagate(fields), slopes
 
     def sweep(
         self,
@@ -153,7 +171,8 @@ class Misfit:
         """
         optics, parts = self.optics, []
         gradient = any(wanted is not None for wanted in (by_spectrum, by_pupils, by_background))
-        for frames in optics.chunks(spectrum.shape[0] * spectrum.shape[1]):
+        width = None if self._sparse is None else optics.pupils.shape[3]
+        for frames in optics.chunks(spectrum.shape[0] * spectrum.shape[1], width):
             windows = optics.windows_of(frames)
             crops, pupils = optics.crop(spectrum, windows), optics.pupils[:, None, windows]
             losses, back, slopes = self.compare(crops * pupils, frames, gradient)

@@ -131,9 +131,10 @@ class Optics:
         """With every pupil multiplied by `factor` (batch, 1, height, width), if there is one."""
         return self if factor is None else replace(self, pupils=self.pupils * factor)
 
-    def chunks(self, images: int) -> Iterator[slice]:
-        """Runs of frames that are best transformed together, for `images` = batch x channel."""
-        return chunks(self.frames, images * self.per_frame * self.grid[0] * self.grid[1], self.pupils.device)
+    def chunks(self, images: int, width: int | None = None) -> Iterator[slice]:
+        """Runs of frames that are best transformed together, for `images` = batch x channel, and for fields of
+        which `width` columns are held, or all."""
+        return chunks(self.frames, images * self.per_frame * self.grid[0] * (width or self.grid[1]), self.pupils.device)
 
     @cached_property
     def _places(self) -> list[list[int]] | None:

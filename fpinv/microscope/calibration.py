@@ -28,6 +28,7 @@ BEATEN = 1.5  # a rim that fits the other one's object this much worse needs no 
 FREER = 1.2  # with its margin, the general model fits noise better
 STALLED = 2.0  # how much worse the periodic model may fit for want of steps alone
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
+WHITE = 0.035  # nor does one whose neighbouring pixels are surely less correlated than this
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
 INNER_STEPS = 40  # at most, in a round
 
@@ -68,6 +69,19 @@ def _trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = 
     return _short_solve(scene, microscope, None, steps, monitor)[0]
 
 
+def _is_explained(scene: Scene, microscope: Microscope, residual: float, image: Tensor | None) -> bool:
+    """Whether a periodic object (1, 1, rows, columns) leaves no more than noise of the innermost frames. A fault of
+    the microscope would leave an error that has come through the lens, and is smooth."""
+    if image is None or residual < EXACT:
+        return image is not None
+    frames, scene = scene.frames(TRIAL_RADII), scene.under(microscope)
+    problem = scene.problem(frames, scene.grids(frames), image)
+    predicted = problem.misfit.optics.intensities(problem.guess)[:, 0] + scene.background[:, frames, None, None]
+    errors = predicted.sqrt() - scene.amplitudes[:, frames]
+    products = errors * torch.stack([errors.roll(1, 2), errors.roll(1, 3)])
+    return bool(products.nanmean() / errors.square().nanmean() + 3 * (~products.isnan()).sum().rsqrt() < WHITE)
+
+
 def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float, Tensor | None]:
     """The scene's microscope with the sharp rim that fits better, its residual, and the object (1, 1, rows, columns)
     that left it. Unless the frames are periodic, the residual is infinite and there is no object."""
@@ -78,7 +92,7 @@ def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float, Tensor
     if _short_solve(scene, rival, image, 0, monitor)[0] < BEATEN * residual:
         trials = [(*_short_solve(scene, each, image, 6, monitor), each) for each in (best, rival)]
         residual, image, best = min(trials, key=lambda trial: trial[0])
-    if residual < EXACT:
+    if _is_explained(scene, best, residual, image):
         return best, residual, image
     # An object with a strong phase needs more frames and more steps, and must not be taken for a flawed microscope.
     scene = scene.under(best)
@@ -110,7 +124,7 @@ def calibrate(
     side = _patch_side(stated)
     sharp, residual, image = sharp_rim(whole, monitor) if whole else (stated, math.inf, None)
     as_stated = Calibration(sharp, cleaner.floor().to(stated.sines.device), start=image)
-    if residual < EXACT:
+    if whole and _is_explained(whole, sharp, residual, image):
         return as_stated
     patch = (
         whole

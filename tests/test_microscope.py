@@ -50,6 +50,21 @@ def test_a_capture_that_is_right_is_left_alone(slide, clean):
     assert np.linalg.norm(clean.predict() - slide.frames) < 0.005 * np.linalg.norm(slide.frames)
 
 
+@pytest.mark.parametrize("photons", [100, 5000])
+def test_noise_alone_starts_no_calibration(slide, photons):
+    frames, stages = literal.counts(slide.frames, photons, np.random.default_rng(0)), set()
+    fpinv.solve(replace(slide, frames=frames), callback=lambda progress: stages.add(progress.stage))
+    assert stages == {"starting", "solving"}
+
+
+def test_a_slight_offset_in_a_periodic_simulation_is_mended(pictures):
+    field = literal.peer_field(pictures[0], pictures[1], 192)
+    frames = replace(SMALL, offset_mm=(0.2, 0.1), whole_bins=False).frames(field)
+    result = fpinv.solve(fpinv.load(literal.counts(frames, 3000, np.random.default_rng(0)), microscope_setup()))
+    assert result.summary["calibration"]["offset_mm"] == pytest.approx([0.2, 0.1], abs=0.08)
+    assert error(result, field) < 0.1
+
+
 def test_calibration_finds_the_flaws(lab, mended):
     found = mended.summary["calibration"]
     assert found["offset_mm"] == pytest.approx([1.2, 0.8], abs=0.12)
@@ -204,7 +219,7 @@ def test_colour(pictures, layout):
 
 def test_a_batch_gives_what_each_gives_alone(slide, clean):
     other = replace(slide, frames=3 * SMALL.frames(slide.truth.T.conj()))
-    assert np.allclose(fpinv.solve([other, slide])[1].field, clean.field, atol=5e-3)
+    assert np.array_equal(fpinv.solve([other, slide])[1].field, clean.field)
 
 
 def test_refocusing_finds_a_plane_that_was_out_of_focus(clean):

@@ -1,6 +1,5 @@
 """Finding the true microscope from the stated one."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -14,21 +13,18 @@ from fpinv.microscope.joint import EVERYTHING, fit_jointly
 from fpinv.microscope.panel import ORIENTATIONS, oriented
 from fpinv.microscope.scene import INNER, Scene
 from fpinv.microscope.stages import descended, extended, started
+from fpinv.microscope.trials import MARGIN_PX, PeriodicFit, trial
 from fpinv.physics.leds import Microscope, Rim
 from fpinv.physics.pupil import DEFOCUS
 from fpinv.solvers.driver import Monitor
 
 PATCH_RADIUS_BINS = 44  # the patch is sized so that the pupil has about this radius
-MARGIN_PX = 16  # enough for the geometry, though not for the slowest phase
-TRIAL_RADII, WIDE_TRIAL_RADII, TRIAL_STEPS = 1.4, 2.3, 10
 DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0, 0.7, 1.5, 2.4)  # radians of the Zernike mode
 OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupil radii
+LONG_TRIAL = 20  # steps
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
-BEATEN = 1.5  # a rim that fits the other one's object this much worse needs no trial of its own
-FREER = 1.2  # with its margin, the general model fits noise better
+FREER = 1.03  # with its margin, the general model fits noise better
 STALLED = 2.0  # how much worse the periodic model may fit for want of steps alone
-EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
-WHITE = 0.035  # nor does one whose neighbouring pixels are surely less correlated than this
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
 INNER_STEPS = 40  # at most, in a round
 
@@ -40,65 +36,6 @@ class Calibration:
     orientation: str = "as given"
     changed: bool = False
     start: Tensor | None = None  # a `Scene.start` for the whole frames, if one was found on the way
-
-
-def _is_periodic(scene: Scene) -> bool:
-    """Whether the frames' opposite edges join as smoothly as neighbouring lines do, as in a simulation by FFT."""
-    frames = scene.amplitudes[:, scene.frames(TRIAL_RADII)]
-    for lines in (frames, frames.mT):
-        first, second, last, before_last = (lines[:, :, index] for index in (0, 1, -1, -2))
-        inside = ((second - first).square() + (last - before_last).square()).nanmean() / 2
-        if (first - last).square().nanmean() > 4 * inside:
-            return False
-    return True
-
-
-def _short_solve(
-    scene: Scene, microscope: Microscope, image: Tensor | None, steps: int, monitor: Monitor
-) -> tuple[float, Tensor]:
-    """Of the innermost frames under `microscope`, from `image` (1, 1, rows, columns): the residual, and the image."""
-    frames = scene.frames(TRIAL_RADII)
-    scene = scene.under(microscope, MARGIN_PX)
-    problem = started(scene, frames, monitor) if image is None else scene.problem(frames, scene.grids(frames), image)
-    problem = descended(problem, steps, monitor)
-    residuals, trust = scene.variances(problem, frames)[:, frames].sqrt(), scene.trust()[:, frames]
-    return float(((residuals * trust).sum() / trust.sum()).nan_to_num(torch.inf)), problem.guess
-
-
-def _trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = TRIAL_STEPS) -> float:
-    return _short_solve(scene, microscope, None, steps, monitor)[0]
-
-
-def _is_explained(scene: Scene, microscope: Microscope, residual: float, image: Tensor | None) -> bool:
-    """Whether a periodic object (1, 1, rows, columns) leaves no more than noise of the innermost frames. A fault of
-    the microscope would leave an error that has come through the lens, and is smooth."""
-    if image is None or residual < EXACT:
-        return image is not None
-    frames, scene = scene.frames(TRIAL_RADII), scene.under(microscope)
-    problem = scene.problem(frames, scene.grids(frames), image)
-    predicted = problem.misfit.optics.intensities(problem.guess)[:, 0] + scene.background[:, frames, None, None]
-    errors = predicted.sqrt() - scene.amplitudes[:, frames]
-    products = errors * torch.stack([errors.roll(1, 2), errors.roll(1, 3)])
-    return bool(products.nanmean() / errors.square().nanmean() + 3 * (~products.isnan()).sum().rsqrt() < WHITE)
-
-
-def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float, Tensor | None]:
-    """The scene's microscope with the sharp rim that fits better, its residual, and the object (1, 1, rows, columns)
-    that left it. Unless the frames are periodic, the residual is infinite and there is no object."""
-    best, rival = (replace(scene.microscope, rim=rim) for rim in (Rim.SHARP_ON_WHOLE_BINS, Rim.SHARP))
-    if not _is_periodic(scene):
-        return best, math.inf, None
-    residual, image = _short_solve(scene, best, None, TRIAL_STEPS + 2, monitor)
-    if _short_solve(scene, rival, image, 0, monitor)[0] < BEATEN * residual:
-        trials = [(*_short_solve(scene, each, image, 6, monitor), each) for each in (best, rival)]
-        residual, image, best = min(trials, key=lambda trial: trial[0])
-    if _is_explained(scene, best, residual, image):
-        return best, residual, image
-    # An object with a strong phase needs more frames and more steps, and must not be taken for a flawed microscope.
-    scene = scene.under(best)
-    wide = descended(started(scene, scene.frames(WIDE_TRIAL_RADII), monitor), 4 * TRIAL_STEPS, monitor).guess
-    again = _short_solve(scene, best, wide, TRIAL_STEPS, monitor)[0]
-    return (best, again, wide) if again < residual else (best, residual, image)
 
 
 def _patch_side(microscope: Microscope) -> int:
@@ -121,10 +58,9 @@ def calibrate(
 ) -> Calibration:
     """`whole` is the scene of the entire frames, unless they are to be tiled. Without an `effort`, the microscope
     stays as stated, and only the model of its borders is chosen."""
-    side = _patch_side(stated)
-    sharp, residual, image = sharp_rim(whole, monitor) if whole else (stated, math.inf, None)
-    as_stated = Calibration(sharp, cleaner.floor().to(stated.sines.device), start=image)
-    if whole and _is_explained(whole, sharp, residual, image):
+    side, periodic = _patch_side(stated), PeriodicFit.of(whole, monitor) if whole else PeriodicFit(stated)
+    as_stated = Calibration(periodic.microscope, cleaner.floor().to(stated.sines.device), start=periodic.image)
+    if periodic.complete:
         return as_stated
     patch = (
         whole
@@ -135,19 +71,21 @@ def calibrate(
     found = _fit(patch, effort, monitor) if effort else Calibration(stated, patch.background)
     if side < max(cleaner.capture.size):
         found = replace(found, start=None)  # it covers the patch only
-    if not whole or residual == math.inf:
+    if not whole or periodic.image is None:
         return found
     whole, patch = (replace(scene, background=found.background) for scene in (whole, patch))
-    # Edges may join by chance. The periodic model must fit the whole nearly as well as the general one fits a patch.
-    general = _trial(patch, found.microscope, monitor, 2 * TRIAL_STEPS)
+    # Edges may join by chance, and LEDs may lie elsewhere. Either way, the general model fits better.
+    general = trial(patch, found.microscope, monitor, LONG_TRIAL)
     # A strong phase may stall the periodic fit. If calibration gained nothing either, the microscope is not to blame.
-    if residual < STALLED * general and _trial(patch, stated, monitor, 2 * TRIAL_STEPS) < DECISIVE * general:
+    stalled = periodic.slow and periodic.residual < STALLED * general
+    if stalled and trial(patch, stated, monitor, LONG_TRIAL) < DECISIVE * general:
         return as_stated
-    candidates = [(residual / 1.03, as_stated), (FREER * general, found)]
+    candidates = [(periodic.residual / 1.03, as_stated), (FREER * general, found)]
     if effort and found.orientation == "as given":
-        pupil = replace(sharp, phase=found.microscope.phase, gains=found.microscope.gains)
-        pupil, residual, image = sharp_rim(replace(whole, microscope=pupil), monitor)
-        candidates.append((residual, replace(found, microscope=pupil, start=image)))
+        pupil = replace(periodic.microscope, phase=found.microscope.phase, gains=found.microscope.gains)
+        fit = PeriodicFit.of(replace(whole, microscope=pupil), monitor)
+        mended = replace(found, microscope=fit.microscope, start=fit.image)
+        candidates.append((0.0 if fit.complete else fit.residual, mended))
     best = min(candidates, key=lambda pair: pair[0])[1]
     if best.changed and best.microscope.rim != Rim.SOFT:  # the soft rim will have biased the pupil a little
         scene, _ = _fit_inner(
@@ -169,11 +107,11 @@ def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
         bowl = torch.eye(stated.phase.shape[1], device=stated.phase.device)[DEFOCUS]
         offsets = stated.widest_na * stated.sines.new_tensor(OFFSET_TRIALS)
         moves = [replace(stated, sines=stated.sines + offset) for offset in offsets]
-        placed = min(moves, key=lambda each: _trial(scene, each, monitor))
+        placed = min(moves, key=lambda each: trial(scene, each, monitor))
         focused = [replace(placed, phase=placed.phase + size * bowl) for size in DEFOCUS_TRIALS]
-    scores = [(_trial(scene, stated, monitor), "as given", stated)]
-    scores += [(_trial(scene, each, monitor), "as given", each) for each in focused]
-    scores += [(DECISIVE * _trial(scene, each, monitor), name, each) for name, each in turned]
+    scores = [(trial(scene, stated, monitor), "as given", stated)]
+    scores += [(trial(scene, each, monitor), "as given", each) for each in focused]
+    scores += [(DECISIVE * trial(scene, each, monitor), name, each) for name, each in turned]
     return min(scores, key=lambda score: score[0])[1:]
 
 

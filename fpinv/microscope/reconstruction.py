@@ -12,7 +12,7 @@ from torch import Tensor
 from fpinv.capture import Capture
 from fpinv.errors import InputError
 from fpinv.methods import Solver
-from fpinv.microscope.calibration import Calibration, calibrate, sharp_rim
+from fpinv.microscope.calibration import Calibration, calibrate
 from fpinv.microscope.checks import faults
 from fpinv.microscope.cleaning import Cleaner
 from fpinv.microscope.effort import FULL_STEPS, Effort
@@ -21,6 +21,7 @@ from fpinv.microscope.levelling import Wavefront, plausible_wavefront, without_g
 from fpinv.microscope.panel import oriented, pose_between
 from fpinv.microscope.scene import Scene
 from fpinv.microscope.stages import first_estimate, roughed_out
+from fpinv.microscope.trials import sharp_rim
 from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.physics.optics import resample, surrounded
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
@@ -74,7 +75,7 @@ class Plan:
         effort = Effort.of(capture.size, FULL_STEPS if steps and not solver.plain else steps)
         whole = None if tiled else cleaner.scene([None], stated)
         if solver.key == "method":  # the baselines run as published: periodic, and with the geometry as stated
-            plain = sharp_rim(whole, monitor)[0] if whole else replace(stated, rim=Rim.SHARP_ON_WHOLE_BINS)
+            plain = replace(stated, rim=sharp_rim(whole, monitor)[0].rim if whole else Rim.SHARP_ON_WHOLE_BINS)
             calibration = Calibration(plain, cleaner.floor().to(device))
         else:
             calibration = calibrate(cleaner, stated, whole, effort if solver.options.calibrate else None, monitor)

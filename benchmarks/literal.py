@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
-from scipy import fft, optimize
+from scipy import fft, ndimage, optimize
 
 
 def camera_masks(shape, grid, aperture, overlap):
@@ -105,6 +105,17 @@ def peer_field(amplitude, phase, side):
         for image in (amplitude, phase)
     )
     return (0.3 + 0.7 * a) * np.exp(1.5j * b.astype(float))
+
+
+def cells(side, depth, random):
+    """Clear, grainy domes of up to 40 pixels in radius and `depth` radians."""
+    y, x = np.indices((side, side))
+    thickness = np.zeros((side, side))
+    for _ in range(side**2 // 9000):
+        (row, column), radius = random.uniform(0, side, 2), random.uniform(12, 40)
+        thickness = np.maximum(thickness, np.sqrt((radius**2 - (y - row) ** 2 - (x - column) ** 2).clip(0)) / 40)
+    grain = ndimage.gaussian_filter(random.normal(size=(side, side)), 1.5) * (thickness > 0)
+    return (1 - 0.1 * thickness) * np.exp(1j * (depth * ndimage.gaussian_filter(thickness, 1.2) + 0.53 * grain))
 
 
 def counts(intensities, photons, random, stray=0.0, dark=0, read_noise=0.0):

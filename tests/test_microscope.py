@@ -76,6 +76,15 @@ def test_calibration_finds_the_flaws(lab, mended):
     assert error(mended, lab[1]) < 0.11 < 0.3 < error(fpinv.solve(lab[0], upsample=4, calibrate=False), lab[1])
 
 
+def test_thick_cells_do_not_mislead_the_calibration():
+    field = literal.cells(512, 3, np.random.default_rng(3))
+    microscope = literal.Microscope(grid=7, offset_mm=(0.8, -0.5), rotation_deg=1.5, defocus_um=80, whole_bins=False)
+    frames = literal.counts(microscope.frames(field)[:, 16:112, 16:112], 10_000, np.random.default_rng(0), 5, 100, 2)
+    result = fpinv.solve(fpinv.load(frames, microscope_setup()), upsample=4)
+    assert result.summary["calibration"]["height_mm"] == pytest.approx(200, abs=3)
+    assert error(result, field[64:448, 64:448]) < 0.12
+
+
 def test_borders_do_not_ring(lab, mended):
     found, truth = literal.align(mended.field, lab[1], border=0)
     errors = abs(abs(found) - abs(truth))

@@ -27,6 +27,7 @@ RIM_WIDTHS = (0.25, 0.08, 0.03)  # in pupil radii: a blurred rim is found from f
 STEPS = 12
 # The unit of each unknown: offset (2) in pupil radii, height, turn, aperture, defocus and astigmatism (2).
 UNITS = torch.tensor([0.1, 0.1, 0.05, 0.1, 0.05, 1.0, 1.0, 1.0])
+SCALES = torch.tensor([2, 4])  # the height and the aperture
 RIDGE = 0.1
 PULL = 2e-4  # towards the stated values, for what the frames leave open
 
@@ -35,6 +36,7 @@ PULL = 2e-4  # towards the stated values, for what the frames leave open
 class Alignment:
     orientation: str
     microscope: Microscope
+    unscaled: Microscope  # at the stated height and aperture: a thick specimen misleads about those two
     explained: float  # the share of the frames' whitened energy, beyond chance
 
 
@@ -120,13 +122,16 @@ def align(
         optimiser.settle()
     unknowns = unknowns.detach()
     scores = explained(sines, unknowns, RIM_WIDTHS[-1]).tolist()
-    alignments = []
-    for orientation, candidate, values, score in zip(orientations, sines, unknowns * units, scores, strict=True):
-        aperture = values[4].exp()
-        phase = microscope.phase.clone()
+
+    def aligned(sines: Tensor, values: Tensor) -> Microscope:
+        aperture, phase = values[4].exp(), microscope.phase.clone()
         phase[0, [DEFOCUS, *ASTIGMATISM]] = values[[5, 7, 6]] * aperture**2 / torch.tensor([12.0, 6, 6]).sqrt()
-        aligned = replace(
-            microscope, sines=moved(candidate[None], values[None, :4]), na=microscope.na * aperture, phase=phase
+        sines = moved(sines[None], values[None, :4])
+        return replace(microscope, sines=sines, na=microscope.na * aperture, phase=phase).mapped(
+            lambda each: each.to(device)
         )
-        alignments.append(Alignment(orientation, aligned.mapped(lambda tensor: tensor.to(device)), score))
-    return alignments
+
+    return [
+        Alignment(orientation, aligned(candidate, values), aligned(candidate, values.index_fill(0, SCALES, 0)), score)
+        for orientation, candidate, values, score in zip(orientations, sines, unknowns * units, scores, strict=True)
+    ]

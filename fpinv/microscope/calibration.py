@@ -23,6 +23,7 @@ DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0, 0.7, 1.5, 2.4)  # radians of the Zernike 
 OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupil radii
 LONG_TRIAL = 20  # steps
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
+UNSCALED = 1.05  # and the stated height and aperture, to replace what the bright field says of them
 FREER = 1.03  # with its margin, the general model fits noise better
 STALLED = 2.0  # how much worse the periodic model may fit for want of steps alone
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
@@ -98,21 +99,22 @@ def calibrate(
 def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
     """Candidates come from the bright field where it is rich enough, and are judged by short solves."""
     stated = scene.microscope
+    candidates = [(1.0, "as given", stated)]  # each with its handicap
     if alignments := align(scene.amplitudes[0].square(), scene.vignetted[0], stated):
         given, rival = alignments[0], max(alignments[1:], key=lambda alignment: alignment.explained)
-        turned = [(rival.orientation, rival.microscope)] if rival.explained > DECISIVE * given.explained else []
-        focused = [given.microscope]
+        for handicap, each in [(1.0, given)] + [(DECISIVE, rival)] * (rival.explained > DECISIVE * given.explained):
+            candidates += [(handicap, each.orientation, each.microscope)]
+            candidates += [(handicap * UNSCALED, each.orientation, each.unscaled)]
     else:
-        turned = [(name, replace(stated, sines=oriented(stated.sines, name))) for name in list(ORIENTATIONS)[1:]]
         bowl = torch.eye(stated.phase.shape[1], device=stated.phase.device)[DEFOCUS]
         offsets = stated.widest_na * stated.sines.new_tensor(OFFSET_TRIALS)
         moves = [replace(stated, sines=stated.sines + offset) for offset in offsets]
         placed = min(moves, key=lambda each: trial(scene, each, monitor))
-        focused = [replace(placed, phase=placed.phase + size * bowl) for size in DEFOCUS_TRIALS]
-    scores = [(trial(scene, stated, monitor), "as given", stated)]
-    scores += [(trial(scene, each, monitor), "as given", each) for each in focused]
-    scores += [(DECISIVE * trial(scene, each, monitor), name, each) for name, each in turned]
-    return min(scores, key=lambda score: score[0])[1:]
+        candidates += [(1.0, "as given", replace(placed, phase=placed.phase + size * bowl)) for size in DEFOCUS_TRIALS]
+        candidates += [
+            (DECISIVE, name, replace(stated, sines=oriented(stated.sines, name))) for name in list(ORIENTATIONS)[1:]
+        ]
+    return min(candidates, key=lambda each: each[0] * trial(scene, each[2], monitor))[1:]
 
 
 def _fit_inner(scene: Scene, stated: Microscope, free: Collection[str], monitor: Monitor) -> tuple[Scene, Tensor]:

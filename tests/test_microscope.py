@@ -76,13 +76,19 @@ def test_calibration_finds_the_flaws(lab, mended):
     assert error(mended, lab[1]) < 0.11 < 0.3 < error(fpinv.solve(lab[0], upsample=4, calibrate=False), lab[1])
 
 
-def test_thick_cells_do_not_mislead_the_calibration():
-    field = literal.cells(512, 3, np.random.default_rng(3))
-    microscope = literal.Microscope(grid=7, offset_mm=(0.8, -0.5), rotation_deg=1.5, defocus_um=80, whole_bins=False)
-    frames = literal.counts(microscope.frames(field)[:, 16:112, 16:112], 10_000, np.random.default_rng(0), 5, 100, 2)
-    result = fpinv.solve(fpinv.load(frames, microscope_setup()), upsample=4)
-    assert result.summary["calibration"]["height_mm"] == pytest.approx(200, abs=3)
-    assert error(result, field[64:448, 64:448]) < 0.12
+@pytest.mark.parametrize("specimen", ["thick cells", "a faint phase"])
+def test_the_specimen_does_not_mislead_the_calibration(pictures, specimen):
+    random = np.random.default_rng(3)
+    faint = np.exp(0.2j * np.block([pictures[:2], pictures[1:]]))
+    field = literal.cells(512, 3, random) if specimen == "thick cells" else faint
+    microscope = literal.Microscope(grid=7, offset_mm=(0.8, -0.5), rotation_deg=1.5, defocus_um=40, whole_bins=False)
+    intensities = microscope.frames(field)[:, 16:112, 16:112] * random.normal(1, 0.1, (49, 1, 1))
+    result = fpinv.solve(
+        fpinv.load(literal.counts(intensities, 3000, random, 5, 100, 2), microscope_setup()), upsample=4
+    )
+    assert result.summary["calibration"]["height_mm"] == pytest.approx(200, abs=6)
+    assert result.summary["calibration"]["offset_mm"] == pytest.approx([0.8, -0.5], abs=0.15)
+    assert error(result, field[64:448, 64:448]) < 0.13
 
 
 def test_borders_do_not_ring(lab, mended):

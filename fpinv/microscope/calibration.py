@@ -13,7 +13,7 @@ from fpinv.microscope.joint import EVERYTHING, fit_jointly
 from fpinv.microscope.panel import ORIENTATIONS, oriented
 from fpinv.microscope.scene import INNER, Scene
 from fpinv.microscope.stages import descended, extended, started
-from fpinv.microscope.trials import MARGIN_PX, PeriodicFit, trial
+from fpinv.microscope.trials import MARGIN_PX, PeriodicFit, trial, trial_of_geometry
 from fpinv.physics.leds import Microscope, Rim
 from fpinv.physics.pupil import DEFOCUS
 from fpinv.solvers.driver import Monitor
@@ -109,12 +109,12 @@ def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
         bowl = torch.eye(stated.phase.shape[1], device=stated.phase.device)[DEFOCUS]
         offsets = stated.widest_na * stated.sines.new_tensor(OFFSET_TRIALS)
         moves = [replace(stated, sines=stated.sines + offset) for offset in offsets]
-        placed = min(moves, key=lambda each: trial(scene, each, monitor))
+        placed = min(moves, key=lambda each: trial_of_geometry(scene, each, monitor))
         candidates += [(1.0, "as given", replace(placed, phase=placed.phase + size * bowl)) for size in DEFOCUS_TRIALS]
         candidates += [
             (DECISIVE, name, replace(stated, sines=oriented(stated.sines, name))) for name in list(ORIENTATIONS)[1:]
         ]
-    return min(candidates, key=lambda each: each[0] * trial(scene, each[2], monitor))[1:]
+    return min(candidates, key=lambda each: each[0] * trial_of_geometry(scene, each[2], monitor))[1:]
 
 
 def _fit_inner(scene: Scene, stated: Microscope, free: Collection[str], monitor: Monitor) -> tuple[Scene, Tensor]:

@@ -13,6 +13,7 @@ from fpinv.solvers.driver import Monitor
 
 MARGIN_PX = 16  # enough for the geometry, though not for the slowest phase
 RADII, WIDE_RADII, STEPS = 1.4, 2.3, 10
+UNEVEN = 1.2  # the factor by which an LED's amplitude may be off
 BEATEN = 1.5  # a rim that fits the other one's object this much worse needs no trial of its own
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
 WHITE = 0.035  # nor does one whose neighbouring pixels are surely less correlated than this
@@ -34,6 +35,24 @@ def short_solve(
 def trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = STEPS) -> float:
     """The residual of a short solve from nothing."""
     return short_solve(scene, microscope, None, steps, monitor)[0]
+
+
+def trial_of_geometry(scene: Scene, microscope: Microscope, monitor: Monitor) -> float:
+    """`trial` that forgives uneven LEDs. Beside a faint specimen, they leave more than any fault of the geometry."""
+    frames, image = scene.frames(RADII), None
+    for steps in (0, STEPS):
+        image = short_solve(scene, microscope, image, steps, monitor)[1]
+        predicted, measured = _predicted(scene.under(microscope, MARGIN_PX), frames, image), scene.amplitudes[:, frames]
+        ratios = (measured * predicted).nanmean((2, 3)) / predicted.square().mean((2, 3))
+        evened = measured / ratios.nan_to_num(1).clamp(1 / UNEVEN, UNEVEN)[..., None, None]
+        scene = replace(scene, amplitudes=scene.amplitudes.index_copy(1, frames, evened))
+    return short_solve(scene, microscope, image, 0, monitor)[0]
+
+
+def _predicted(scene: Scene, frames: Tensor, image: Tensor) -> Tensor:
+    """The amplitudes (1, count, rows, columns) of `frames` (count,) for an object (1, 1, rows, columns)."""
+    problem = scene.problem(frames, scene.grids(frames), image)
+    return (problem.misfit.optics.intensities(problem.guess)[:, 0] + scene.background[:, frames, None, None]).sqrt()
 
 
 def sharp_rim(scene: Scene, monitor: Monitor) -> tuple[Microscope, float, Tensor | None]:
@@ -97,8 +116,6 @@ def _only_noise(scene: Scene, residual: float, image: Tensor) -> bool:
     if residual < EXACT:
         return True
     frames = scene.frames(RADII)
-    problem = scene.problem(frames, scene.grids(frames), image)
-    predicted = problem.misfit.optics.intensities(problem.guess)[:, 0] + scene.background[:, frames, None, None]
-    errors = predicted.sqrt() - scene.amplitudes[:, frames]
+    errors = _predicted(scene, frames, image) - scene.amplitudes[:, frames]
     products = errors * torch.stack([errors.roll(1, 2), errors.roll(1, 3)])
     return bool(products.nanmean() / errors.square().nanmean() + 3 * (~products.isnan()).sum().rsqrt() < WHITE)

@@ -12,10 +12,14 @@ from torch import Tensor
 from fpinv.capture import Capture
 from fpinv.microscope.brightfield import Alignment, align
 from fpinv.microscope.checks import Design, faults
-from fpinv.microscope.cleaning import Cleaner, middle
+from fpinv.microscope.cleaning import Cleaner
+from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.panel import ORIENTATIONS, oriented, pose_between
 from fpinv.microscope.scene import INNER
+from fpinv.microscope.specimen import find_specimen, patch_of
 from fpinv.microscope.stages import descended, started
+from fpinv.microscope.tiles import WHOLE_UP_TO_PX
+from fpinv.microscope.trials import MARGIN_PX
 from fpinv.physics.cameras import camera_noise
 from fpinv.physics.leds import Microscope
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
@@ -36,7 +40,7 @@ CLEARLY = 0.6  # the other reading of the values must leave less than this share
 @dataclass(frozen=True)
 class Inspection:
     capture: Capture
-    frames: np.ndarray  # (frames, rows, columns): the middle of each, as an intensity
+    frames: np.ndarray  # (frames, rows, columns): a patch of each, as an intensity
     centres: np.ndarray  # (frames, 2): each frame's (first) pupil as (x, y), in pupil radii
     facts: list[str] = field(default_factory=list)
     mistakes: list[str] = field(default_factory=list)  # each with the line that mends it
@@ -60,7 +64,7 @@ def inspect(capture: Capture) -> Inspection:
     if capture.setup.optics:
         setups = capture.setup.by_wavelength()
         capture = replace(capture, setup=setups[len(setups) // 2])
-    region = middle(capture.size, SIDE_PX) if capture.setup.optics else None
+    region = patch_of(capture.size, SIDE_PX, find_specimen(capture)) if capture.setup.optics else None
     values = Sensor.estimate(capture, region).read(capture, CPU, region)
     facts = [
         f"{capture.setup.frame_count} frames of {capture.size[0]} x {capture.size[1]}, {capture.frames.dtype.name}",
@@ -79,7 +83,9 @@ def inspect(capture: Capture) -> Inspection:
             else ["the brightest frames are not the central ones; store them row by row"]
         )
         return Inspection(capture, frames.numpy(), centres, facts, mistakes)
-    microscope, design, frames = Microscope.of(capture.setup, CPU), Design.of(capture.setup), values[0]
+    assert region
+    microscope = FieldMap.stated(capture, max(capture.size) > WHOLE_UP_TO_PX, CPU).at([region])
+    design, frames = Design.of(capture.setup), values[0]
     levels = frames.nanmean((1, 2))
     seen, expected = (
         levels > 0.3 * levels.nan_to_num(0).max(),
@@ -231,9 +237,8 @@ def _value_mistakes(capture: Capture, microscope: Microscope) -> list[str]:
     unexplained = []
     for values in (stated, other):
         read = replace(capture, setup=capture.setup.changed(frames={"values": values}))
-        scene = (
-            Cleaner.of(read, microscope).scene([middle(capture.size, SIDE_PX // 2)], microscope).under(microscope, 16)
-        )
+        cleaner = Cleaner.of(read, microscope)
+        scene = cleaner.scene([cleaner.patch(SIDE_PX // 2)], microscope).under(microscope, MARGIN_PX)
         inner, monitor = scene.frames(INNER), Monitor(propagates_interrupts=True)
         problem = descended(started(scene, inner, monitor), 12, monitor)
         predicted = problem.misfit.optics.intensities(problem.guess)[0, 0].sqrt()

@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from fpinv.api import solve
 from fpinv.capture import Capture
 from fpinv.microscope.checks import Design
-from fpinv.microscope.cleaning import middle
+from fpinv.microscope.field_map import FieldMap
+from fpinv.microscope.specimen import find_specimen, patch_of
 from fpinv.report.metrics import ring_correlation
 from fpinv.result import Result
 
@@ -17,14 +19,17 @@ SIDE_PX = 256
 
 
 def measure_resolution(capture: Capture, result: Result) -> dict[str, Any]:
-    """Split the pixels of the middle of the frames at random, and solve each half with no prior.
+    """Split the pixels of a patch of the specimen at random, and solve each half with no prior.
 
     Returns `resolution_um`, the finest period at which the halves agree, and the curve as `frc`. A prior would
     make the halves agree on what it invents, so none is used. The halves share the calibration of `result`.
     """
     found = result.microscopes[len(result.microscopes) // 2].setup
     part = replace(capture, setup=found, truth=None)
-    region = middle(capture.size, SIDE_PX)
+    region = patch_of(capture.size, SIDE_PX, find_specimen(part))
+    if found.microscope[1].wavefront_radius_mm:
+        sines = FieldMap.stated(part, False, torch.device("cpu")).at([region]).sines[0]
+        found = found.with_sines(sines.tolist())
     frames = part.stored(region)[0].astype(np.float32)
     if (dark := part.dark_frame(region)) is not None:
         frames -= dark[0]

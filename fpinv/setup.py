@@ -154,6 +154,11 @@ class Setup(_Table):
             for each in np.atleast_1d(self.microscope[0].wavelength_nm).tolist()
         ]
 
+    def with_sines(self, sines: list[list[float]]) -> "Setup":
+        """With its LEDs in these directions, however they were given before."""
+        panel = {"grid": None, "pitch_mm": None, "order": "rows", "positions_mm": None, "offset_mm": (0, 0)}
+        return self.changed(leds=panel | {"rotation_deg": 0, "sines": sines})
+
     def unused(self) -> np.ndarray:
         """Which frames (frames,) are left out."""
         unused = np.isin(np.arange(self.frame_count), self.frames.skip)

@@ -91,6 +91,19 @@ def test_the_specimen_does_not_mislead_the_calibration(pictures, specimen):
     assert error(result, field[64:448, 64:448]) < 0.13
 
 
+@pytest.mark.parametrize("middle", [1, 0.01], ids=["bare glass", "opaque"])
+def test_a_specimen_that_is_not_in_the_middle_is_found(pictures, middle):
+    field = np.full((256, 768), middle, complex)
+    field[:, :256] = literal.peer_field(pictures[0], pictures[1], 256)
+    microscope = literal.Microscope(5, 5, upsample=2, offset_mm=(0.9, -0.6), defocus_um=120, whole_bins=False)
+    frames = literal.counts(microscope.frames(field)[:, 8:-8, 8:-8], 5000, np.random.default_rng(0), 3, 100, 2)
+    capture = fpinv.load(frames, microscope.setup())
+    summary = fpinv.solve(capture, steps=8).summary
+    assert summary["calibration"]["defocus_um"] == pytest.approx(120, abs=10)
+    assert summary["cleaning"]["dead_frames"] == []
+    assert not fpinv.inspect(capture).mistakes
+
+
 def test_borders_do_not_ring(lab, mended):
     found, truth = literal.align(mended.field, lab[1], border=0)
     errors = abs(abs(found) - abs(truth))

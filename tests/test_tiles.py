@@ -59,6 +59,14 @@ def test_tiles_are_as_good_as_the_whole(wide, tiled):
     assert np.linalg.norm(tiled.predict()[12] - bright) < 0.05 * np.linalg.norm(bright)
 
 
+def test_a_panel_that_was_calibrated_off_the_middle_is_reported_from_there(pictures):
+    field = np.ones((256, 768), complex)
+    field[:, :256] = literal.peer_field(pictures[0], pictures[1] / 2, 256)
+    capture = fpinv.load(literal.wide_frames(field, replace(NEAR, offset_mm=(0.3, -0.2)), margin=48), NEAR.setup())
+    found = fpinv.solve(capture, tile=200, upsample=2, steps=3).summary["calibration"]
+    assert found["offset_mm"] == pytest.approx([0.3, -0.2], abs=0.1)  # the specimen lies 0.4 mm from the middle
+
+
 def test_each_tile_finds_its_own_focus(pictures):
     field = literal.peer_field(pictures[0], pictures[1] / 2, 512)
     flat, bent = (

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from fpinv.microscope.brightfield import align
-from fpinv.microscope.cleaning import Cleaner, middle
+from fpinv.microscope.cleaning import Cleaner
 from fpinv.microscope.effort import Effort
+from fpinv.microscope.field_map import FieldMap
 from fpinv.microscope.joint import EVERYTHING, fit_jointly
 from fpinv.microscope.panel import ORIENTATIONS, oriented
 from fpinv.microscope.scene import INNER, Scene
+from fpinv.microscope.specimen import patch_of
 from fpinv.microscope.stages import descended, extended, started
 from fpinv.microscope.trials import MARGIN_PX, PeriodicFit, trial, trial_of_geometry
 from fpinv.physics.leds import Microscope, Rim
@@ -24,6 +26,7 @@ OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupi
 LONG_TRIAL = 20  # steps
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
 UNSCALED = 1.05  # and the stated height and aperture, to replace what the bright field says of them
+NA_DOUBT = 3  # a wider aperture with a lower panel fits almost alike, but apertures are seldom misstated
 FREER = 1.03  # with its margin, the general model fits noise better
 STALLED = 2.0  # how much worse the periodic model may fit for want of steps alone
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
@@ -46,7 +49,7 @@ def _patch_side(microscope: Microscope) -> int:
 
 def with_own_pupils(tiles: Scene, monitor: Monitor) -> Microscope:
     """The microscope of a batch of tiles, with each pupil's phase fitted to the middle of its tile."""
-    rows, columns = middle((tiles.amplitudes.shape[2], tiles.amplitudes.shape[3]), _patch_side(tiles.microscope))
+    rows, columns = patch_of((tiles.amplitudes.shape[2], tiles.amplitudes.shape[3]), _patch_side(tiles.microscope))
     patch = replace(tiles, amplitudes=tiles.amplitudes[..., rows, columns]).under(tiles.microscope, MARGIN_PX)
     stated = tiles.microscope.mapped(lambda tensor: tensor[:1])
     phase = _fit_inner(patch, stated, ("phase",), monitor)[0].microscope.phase
@@ -55,31 +58,30 @@ def with_own_pupils(tiles: Scene, monitor: Monitor) -> Microscope:
 
 
 def calibrate(
-    cleaner: Cleaner, stated: Microscope, whole: Scene | None, effort: Effort | None, monitor: Monitor
+    cleaner: Cleaner, field_map: FieldMap, whole: Scene | None, effort: Effort | None, monitor: Monitor
 ) -> Calibration:
     """`whole` is the scene of the entire frames, unless they are to be tiled. Without an `effort`, the microscope
     stays as stated, and only the model of its borders is chosen."""
-    side, periodic = _patch_side(stated), PeriodicFit.of(whole, monitor) if whole else PeriodicFit(stated)
+    stated = field_map.microscope
+    periodic = PeriodicFit.of(whole, monitor) if whole else PeriodicFit(stated)
     as_stated = Calibration(periodic.microscope, cleaner.floor().to(stated.sines.device), start=periodic.image)
     if periodic.complete:
         return as_stated
-    patch = (
-        whole
-        if whole and side >= max(cleaner.capture.size)
-        else cleaner.scene([middle(cleaner.capture.size, side)], stated)
-    )
+    side = _patch_side(stated)
+    region, cropped = cleaner.patch(side), side < max(cleaner.capture.size)
+    patch = cleaner.scene([region], field_map.at([region])) if cropped or not whole else whole
     patch = replace(patch, vignetted=whole.vignetted) if whole else patch  # a small patch may not show it
-    found = _fit(patch, effort, monitor) if effort else Calibration(stated, patch.background)
-    if side < max(cleaner.capture.size):
-        found = replace(found, start=None)  # it covers the patch only
+    local = _fit(patch, effort, monitor) if effort else Calibration(patch.microscope, patch.background)
+    found = replace(local, microscope=field_map.through(local.microscope, region).microscope if effort else stated)
+    found = replace(found, start=None) if cropped else found  # it covers the patch only
     if not whole or periodic.image is None:
         return found
     whole, patch = (replace(scene, background=found.background) for scene in (whole, patch))
     # Edges may join by chance, and LEDs may lie elsewhere. Either way, the general model fits better.
-    general = trial(patch, found.microscope, monitor, LONG_TRIAL)
+    general = trial(patch, local.microscope, monitor, LONG_TRIAL)
     # A strong phase may stall the periodic fit. If calibration gained nothing either, the microscope is not to blame.
     stalled = periodic.slow and periodic.residual < STALLED * general
-    if stalled and trial(patch, stated, monitor, LONG_TRIAL) < DECISIVE * general:
+    if stalled and trial(patch, patch.microscope, monitor, LONG_TRIAL) < DECISIVE * general:
         return as_stated
     candidates = [(periodic.residual / 1.03, as_stated), (FREER * general, found)]
     if effort and found.orientation == "as given":
@@ -103,7 +105,8 @@ def _first_alignment(scene: Scene, monitor: Monitor) -> tuple[str, Microscope]:
     if alignments := align(scene.amplitudes[0].square(), scene.vignetted[0], stated):
         given, rival = alignments[0], max(alignments[1:], key=lambda alignment: alignment.explained)
         for handicap, each in [(1.0, given)] + [(DECISIVE, rival)] * (rival.explained > DECISIVE * given.explained):
-            candidates += [(handicap, each.orientation, each.microscope)]
+            doubt = min(DECISIVE, float((each.microscope.na / stated.na).log().abs().exp()) ** NA_DOUBT)
+            candidates += [(handicap * doubt, each.orientation, each.microscope)]
             candidates += [(handicap * UNSCALED, each.orientation, each.unscaled)]
     else:
         bowl = torch.eye(stated.phase.shape[1], device=stated.phase.device)[DEFOCUS]

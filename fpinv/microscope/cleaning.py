@@ -10,6 +10,7 @@ from torch import Tensor
 from fpinv.capture import Capture, Region
 from fpinv.errors import InputError
 from fpinv.microscope.scene import INNER, Scene
+from fpinv.microscope.specimen import Place, find_specimen, patch_of
 from fpinv.physics.leds import Microscope
 from fpinv.radiometry import Sensor, exposures, hot_pixels, measured_mean
 
@@ -20,16 +21,12 @@ VIGNETTING = 0.1  # of the bright field, across a frame
 DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
 
 
-def middle(size: tuple[int, int], side: int) -> Region:
-    rows, columns = (slice(max(0, (length - side) // 2), min(length, (length + side) // 2)) for length in size)
-    return rows, columns
-
-
 @dataclass(frozen=True)
 class Cleaner:
     """What is the same over a capture's whole field."""
 
     capture: Capture
+    specimen: Place
     sensor: Sensor
     bright: float  # the mean of the brightest frame, above the dark level: the solver's unit of intensity
     levels: Tensor  # (frames,): each frame's mean in that unit; NaN for a frame that was not measured
@@ -38,8 +35,8 @@ class Cleaner:
 
     @classmethod
     def of(cls, capture: Capture, microscope: Microscope) -> "Cleaner":
-        whole = max(capture.size) <= SAMPLE_SIDE
-        region = middle(capture.size, SAMPLE_SIDE if whole else SAMPLE_SIDE // 2)
+        whole, specimen = max(capture.size) <= SAMPLE_SIDE, find_specimen(capture)
+        region = patch_of(capture.size, SAMPLE_SIDE if whole else SAMPLE_SIDE // 2, specimen)
         sensor = Sensor.estimate(capture, region)
         values = sensor.read(capture, torch.device("cpu"), region)[0]
         levels = measured_mean(values, (1, 2))
@@ -56,7 +53,11 @@ class Cleaner:
         dead = _dead(levels, microscope.mapped(Tensor.cpu), sensor.read_noise / bright)
         # Of a field that is wider than the sample, a frame may hold something elsewhere.
         empty = _empty(values.div_(bright), radii > INNER * microscope.widest_na) if whole else torch.zeros_like(dead)
-        return cls(capture, sensor, bright, levels, dead, empty)
+        return cls(capture, specimen, sensor, bright, levels, dead, empty)
+
+    def patch(self, side: int) -> Region:
+        """A square that holds some of the specimen."""
+        return patch_of(self.capture.size, side, self.specimen)
 
     def floor(self) -> Tensor:
         """(1, frames), in the solver's unit of intensity."""
@@ -143,7 +144,8 @@ def _dead(levels: Tensor, microscope: Microscope, read_noise: float) -> Tensor:
     sines = microscope.sines[0, leds[:, 0]]
     neighbours = torch.cdist(sines, sines).where(measured, torch.inf).topk(9, largest=False).indices[:, 1:]
     dimmest = levels[neighbours].amin(1)
-    inside = (sines.norm(dim=1) < 0.8 * microscope.na) & (levels[neighbours].amax(1) > 0.5)
-    return ((levels < DEAD_SHARE * dimmest + read_noise) & (dimmest > 10 * read_noise)) | (
-        inside & (levels < 0.003 + read_noise)
-    )
+    radii = sines.norm(dim=1)
+    inside = (radii < 0.8 * microscope.na) & (levels[neighbours].amax(1) > 0.5)
+    # A corner's LED may well be far darker than its neighbours, which all lie further in.
+    comparable = (dimmest > 10 * read_noise) & (radii[neighbours].amax(1) > 0.97 * radii)
+    return ((levels < DEAD_SHARE * dimmest + read_noise) & comparable) | (inside & (levels < 0.003 + read_noise))

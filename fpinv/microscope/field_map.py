@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fpinv.capture import Region
-from fpinv.microscope.brightfield import align
+from fpinv.capture import Capture, Region
+from fpinv.microscope.brightfield import Alignment, align
 from fpinv.microscope.cleaning import Cleaner
 from fpinv.microscope.panel import moved, pose_between
+from fpinv.microscope.specimen import patch_of
 from fpinv.physics.leds import Microscope
 
 PROBE_PX = 128
 FIRST_REACH = 0.1  # pupil radii by which the stated height moves the angles at the first probes
 GROWTH = 3.0  # each ring of probes lies this much further out, and starts from what the last one found
-TRUSTED = 0.6  # of the share that the middle probe explains
+TRUSTED = 0.6  # of the share that the first probe explains
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class FieldMap:
     size: tuple[int, int]
     curvature: float  # per micrometre: the light's wavefront's; one over the LEDs' height, for an ideal objective
     phase_terms: Tensor | None = None  # (3, modes): the pupil's change with x, with y and with r^2, in half fields
+
+    @classmethod
+    def stated(cls, capture: Capture, wide: bool, device: torch.device) -> "FieldMap":
+        """As the setup has it. Unless that gives the wavefront, the light is flat, but over a `wide` field."""
+        leds = capture.setup.microscope[1]
+        radius_mm = leds.wavefront_radius_mm or (leds.height_mm if wide else None)
+        return cls(Microscope.of(capture.setup, device), capture.size, 1e-3 / radius_mm if radius_mm else 0.0)
 
     def places(self, regions: list[Region]) -> Tensor:
         """The regions' middles (count, 2) as (x, y), in pixels from the field's."""
@@ -46,49 +54,44 @@ class FieldMap:
         phase = local.phase if self.phase_terms is None else local.phase + self.terms(places) @ self.phase_terms
         return replace(local, sines=moved(local.sines, pose), phase=phase)
 
+    def through(self, local: Microscope, region: Region) -> "FieldMap":
+        """The map that changes as this one does, and has the microscope `local` at `region`."""
+        backwards = FieldMap(local, self.size, -self.curvature, None if self.phase_terms is None else -self.phase_terms)
+        return replace(self, microscope=backwards.at([region]))
+
     def refined(self, cleaner: Cleaner) -> "FieldMap":
-        """Align the bright field in rings of small patches, from the middle outwards. Where too few of them hold
-        enough detail, the map stays as it was."""
-        side, pixel_um = min(PROBE_PX, *self.size), self.microscope.pixel_um
-        furthest = (max(self.size) - side) / 2
-        if furthest < side / 2 or not (middle := self._probe(cleaner, side, 0, 0)):
+        """Align the bright field in rings of small patches, from the calibrated one outwards. Where too few of them
+        hold enough detail, the map stays as it was."""
+        side, pixel_um, (row, column) = min(PROBE_PX, *self.size), self.microscope.pixel_um, cleaner.specimen
+        furthest, home = max(row, column, self.size[0] - row, self.size[1] - column) - side / 2, cleaner.patch(side)
+        if furthest < side / 2 or not (first := self._probe(cleaner, home)):
             return self
-        reach = FIRST_REACH * self.microscope.widest_na / (self.curvature * pixel_um) if self.curvature else furthest
+        reach = FIRST_REACH * self.microscope.widest_na / abs(self.curvature * pixel_um) if self.curvature else furthest
         found, rings = self, max(1, 1 + math.ceil(math.log(furthest / reach, GROWTH) - 0.3))
         for ring in range(rings):
             radius = furthest / GROWTH ** (rings - 1 - ring)
+            corners = [(row + down, column + across) for down in (-radius, radius) for across in (-radius, radius)]
+            regions = [patch_of(self.size, side, corner) for corner in corners]
             probes = [
-                found._probe(cleaner, side, down * radius, across * radius) for down in (-1, 1) for across in (-1, 1)
+                (region, probe.microscope)
+                for region in regions
+                if (self.places([region]) - self.places([home])).norm() > radius / 3
+                and (probe := found._probe(cleaner, region))
+                and probe.explained > TRUSTED * first.explained
             ]
-            probes = [probe for probe in probes if probe and probe[0] > TRUSTED * middle[0]]
             if len(probes) < 3:
                 break
-            places = torch.stack([probe[1] for probe in probes if probe])
-            offsets = torch.stack(
-                [pose_between(middle[2].sines[0], probe[2].sines[0])[:2] for probe in probes if probe]
-            )
-            curvatures = -(offsets * places).sum(1) / places.square().sum(1) / pixel_um
-            changes = torch.cat([probe[2].phase - middle[2].phase for probe in probes if probe])
-            terms = torch.linalg.pinv(self.terms(places), rtol=0.02) @ changes
+            places, start = self.places([region for region, _ in probes]), self.places([home])
+            offsets = torch.stack([pose_between(first.microscope.sines[0], each.sines[0])[:2] for _, each in probes])
+            curvatures = -(offsets * (places - start)).sum(1) / (places - start).square().sum(1) / pixel_um
+            changes = torch.cat([each.phase - first.microscope.phase for _, each in probes])
+            terms = torch.linalg.pinv(self.terms(places) - self.terms(start), rtol=0.02) @ changes
             found = replace(
                 self, curvature=float(curvatures.quantile(0.5)), phase_terms=terms if ring == rings - 1 else None
-            )
+            ).through(self.at([home]), home)
         return found
 
-    def _probe(
-        self, cleaner: Cleaner, side: int, down: float, across: float
-    ) -> tuple[float, Tensor, Microscope] | None:
-        """The share explained, the place (2,) and the aligned microscope of a patch that far from the middle."""
-        starts = (
-            int(min(max(0, (length - side) / 2 + shift), length - side))
-            for length, shift in zip(self.size, (down, across), strict=True)
-        )
-        rows, columns = (slice(start, start + side) for start in starts)
-        expected = self.at([(rows, columns)])
-        scene = cleaner.scene([(rows, columns)], expected)
-        alignments = align(scene.amplitudes[0].square(), scene.vignetted[0], expected, ("as given",))
-        return (
-            (alignments[0].explained, self.places([(rows, columns)])[0], alignments[0].microscope)
-            if alignments
-            else None
-        )
+    def _probe(self, cleaner: Cleaner, region: Region) -> Alignment | None:
+        expected = self.at([region])
+        scene = cleaner.scene([region], expected)
+        return next(iter(align(scene.amplitudes[0].square(), scene.vignetted[0], expected, ("as given",))), None)

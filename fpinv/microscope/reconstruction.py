@@ -69,7 +69,8 @@ class Plan:
             raise InputError(f"{capture.name}: {found[0]}")
         if solver.generator:
             check_geometry(solver.generator, capture.setup, upsample)
-        stated = Microscope.of(capture.setup, device)
+        field_map = FieldMap.stated(capture, tiled, device)
+        stated = field_map.microscope
         cleaner, steps = Cleaner.of(capture, stated), solver.options.steps
         # A network's steps, or a user's, say nothing of how good a start is wanted.
         effort = Effort.of(capture.size, FULL_STEPS if steps and not solver.plain else steps)
@@ -78,12 +79,12 @@ class Plan:
             plain = replace(stated, rim=sharp_rim(whole, monitor)[0].rim if whole else Rim.SHARP_ON_WHOLE_BINS)
             calibration = Calibration(plain, cleaner.floor().to(device))
         else:
-            calibration = calibrate(cleaner, stated, whole, effort if solver.options.calibrate else None, monitor)
-        leds = capture.setup.microscope[1]
-        radius_mm = leds.wavefront_radius_mm or (leds.height_mm if tiled else None)
-        field_map = FieldMap(calibration.microscope, capture.size, 1e-3 / radius_mm if radius_mm else 0.0)
+            calibration = calibrate(cleaner, field_map, whole, effort if solver.options.calibrate else None, monitor)
+        field_map = replace(field_map, microscope=calibration.microscope)
         if calibration.changed and calibration.microscope.rim == Rim.SOFT:
             field_map = field_map.refined(cleaner)
+            centred = replace(calibration.microscope, sines=field_map.microscope.sines)  # with the specimen's pupil
+            calibration = replace(calibration, microscope=centred)
         if whole:
             whole = replace(
                 whole, background=calibration.background, curvature=field_map.curvature, start=calibration.start
@@ -205,22 +206,14 @@ def _corrected_setup(capture: Capture, found: Microscope, sines: Tensor) -> Setu
 
     per_micrometre = defocus_modes(float(found.na), found.wavelength_um)
     defocus = round(float(found.phase[0, DEFOCUS] / per_micrometre[DEFOCUS]), 2)
-    return capture.setup.changed(
+    return capture.setup.with_sines(listed(sines, 6)).changed(
         optics={
             "na": round(float(found.na), 5),
             "defocus_um": defocus,
             "aberration_rad": listed(found.phase[0] - defocus * per_micrometre, 4),
             "fading": listed(found.fading[0], 4),
         },
-        leds={
-            "grid": None,
-            "pitch_mm": None,
-            "order": "rows",
-            "positions_mm": None,
-            "offset_mm": (0, 0),
-            "rotation_deg": 0,
-        }
-        | {"sines": listed(sines, 6), "brightness": listed(found.gains[0].square().clamp_min(1e-4), 4)},
+        leds={"brightness": listed(found.gains[0].square().clamp_min(1e-4), 4)},
     )
 
 

@@ -14,7 +14,7 @@ import torch
 
 import fpinv
 from benchmarks import literal
-from benchmarks.measuring import DEVICE, Race, command_line, floor, heading, psnr, row
+from benchmarks.measuring import DEVICE, Race, command_line, floor, heading, now, psnr, row
 from benchmarks.plain import adam, truth_of
 from fpinv.io.captures import save_capture
 from fpinv.io.images import image_files, read_image
@@ -39,41 +39,50 @@ def microscope_reference(capture, race):
             break
 
 
-def scorer(captures):
+def scorer(capture):
     """A microscope's amplitude is scored on the truth's grid and at its scale."""
-    truths = torch.cat([truth_of(capture) for capture in captures]).abs().float()
+    truth = truth_of(capture).abs().float()
 
     def score(estimate):
         if estimate.is_complex():
-            estimate = resample(estimate, tuple(truths.shape[2:])).abs()
-            estimate = estimate * truths.mean() / estimate.mean()
-        return psnr(estimate, truths[: len(estimate)])
+            estimate = resample(estimate, tuple(truth.shape[2:])).abs()
+            estimate = estimate * truth.mean() / estimate.mean()
+        return psnr(estimate, truth)
 
     return score
 
 
 def table(title, captures, names, folder):
-    reference, score = camera_reference if captures[0].setup.cameras else microscope_reference, scorer(captures)
-    goals, spent = [], 0.0
-    for capture in captures:
-        reference(capture, first := Race(scorer([capture]), math.inf))
-        reference(capture, second := Race(first.score, first.best - SLACK_DB))
-        goals, spent = [*goals, second.goal], spent + second.reached
-    goal, captures = float(np.mean(goals)), [replace(capture, truth=None) for capture in captures]
-    heading(title, f"To {goal:.1f} dB, s", "Final dB", "API s", "FFTs and convolutions s", "CLI s", "GB")
-    row("*reference*", spent, goal + SLACK_DB, *[math.nan] * 4)
-    for index, capture in enumerate(captures):
-        save_capture(capture, folder / str(index), True)
+    """Each capture is raced alone, and the times are summed. The other columns take them all in one call."""
+    reference, scores = camera_reference if captures[0].setup.cameras else microscope_reference, map(scorer, captures)
+    references = []
+    for capture, score in zip(captures, scores, strict=True):
+        reference(capture, first := Race(score, math.inf))
+        references.append(Race(score, first.best - SLACK_DB))
+        reference(capture, references[-1])
+    goal, captures = (
+        float(np.mean([race.goal for race in references])),
+        [replace(each, truth=None) for each in captures],
+    )
+    heading(title, f"To {goal:.1f} dB, s", "Final dB", "API s", "Floor s", "CLI s", "GB")
+    row("*reference*", sum(race.reached for race in references), goal + SLACK_DB, *[math.nan] * 4)
+    inputs = [folder / str(index) for index in range(len(captures))]
+    for capture, path in zip(captures, inputs, strict=True):
+        save_capture(capture, path, True)
     for name in names:
         key = "method" if name in METHODS else "prior"
         fpinv.solve(captures[0], steps=1, **{key: name})  # loads the libraries
-        race = Race(score, goal)
-        results, total = race.solve(captures, **{key: name})
-        final = score(torch.cat([truth_of(replace(captures[0], truth=result.field)) for result in results]))
-        inputs = [folder / str(index) for index in range(len(captures))]
+        races = [Race(race.score, race.goal) for race in references]
+        for race, capture in zip(races, captures, strict=True):
+            race.solve(capture, stop=True, **{key: name})
+        started = now()
+        results = fpinv.solve(captures, **{key: name})
+        total = now() - started
+        fields = (truth_of(replace(captures[0], truth=result.field)) for result in results)
+        final = np.mean([race.score(field) for race, field in zip(races, fields, strict=True)])
         run = command_line("solve", *inputs, f"--{key}", name, "-o", folder / "out", "--overwrite")
         least = floor(lambda options={key: name}: fpinv.solve(captures, **options))
-        row(f"`{name}`", race.reached, final, total, least, run.seconds, run.gigabytes)
+        row(f"`{name}`", sum(race.reached for race in races), final, total, least, run.seconds, run.gigabytes)
 
 
 def measure(arguments):

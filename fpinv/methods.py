@@ -81,7 +81,7 @@ class Solver:
             raise InputError(f"unknown likelihood {likelihood!r}; choose {' or '.join(LIKELIHOODS)}")
         self.likelihood = LIKELIHOODS[likelihood]
         self.kind: Any = _configured(self.target if isinstance(self.target, type) else PlugAndPlay, settings, self.name)
-        self.generator = load_generator(options.weights) if self.name == "supervised" else None
+        self.generator = load_generator(options.weights) if asked == "supervised" else None
 
     @property
     def plain(self) -> bool:
@@ -103,7 +103,8 @@ class Solver:
         problem = replace(problem, strength=options.strength)
         with self._blaming_own_code():
             if issubclass(self.kind, Prior):
-                step = descend(problem, self.kind(problem), options.steps)
+                prior = self.kind(problem, self.generator) if self.generator else self.kind(problem)
+                step = descend(problem, prior, options.steps)
             elif issubclass(self.kind, PlugAndPlay):
                 step = self.kind(problem, self.target if self.own else self.target(problem), options.steps)
             else:

@@ -191,13 +191,9 @@ def _posed(scene: Scene, grids: Grids, solver: Solver, effort: Effort, monitor: 
         return scene.problem(frames, grids)
     if not solver.generator:
         return first_estimate(scene, grids, None, effort, monitor)
-    problem = scene.problem(frames, grids)
-    generated = generate(solver.generator, *roughed_out(problem, monitor))
-    return (
-        replace(problem, guess=generated)
-        if solver.options.steps == 0
-        else first_estimate(scene, grids, generated, effort, monitor)
-    )
+    problem, final = scene.problem(frames, grids), solver.options.steps == 0
+    generated = generate(solver.generator, *roughed_out(problem, monitor), final)
+    return replace(problem, guess=generated) if final else first_estimate(scene, grids, generated, effort, monitor)
 
 
 def _corrected_setup(capture: Capture, found: Microscope, sines: Tensor) -> Setup:

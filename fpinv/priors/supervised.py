@@ -56,13 +56,20 @@ def check_geometry(generator: Generator, setup: Setup, upsample: int) -> None:
             )
 
 
-def generate(generator: Generator, problem: Problem, before: Tensor | None) -> Tensor:
-    """The generator's field (batch, 1, rows, columns), from a guess and what `evidence` takes with it."""
+def _reflected(images: Tensor) -> Tensor:
+    """(batch, channel, rows, columns), about the antidiagonal."""
+    return images.mT.flip(2, 3)
+
+
+def generate(generator: Generator, problem: Problem, before: Tensor | None, final: bool = True) -> Tensor:
+    """The generator's field (batch, 1, rows, columns), from a guess and what `evidence` takes with it.
+    A `final` one is the mean over two poses, in which some of the network's own error cancels."""
     body, optics, data = generator.to(problem.device).body, problem.misfit.optics, problem.misfit.data
     if isinstance(body, Refiner):
         hints = evidence(problem, before)
         with reduced_precision(problem.device):
-            return body(problem.guess, hints)
+            field = body(problem.guess, hints)
+            return (field + _reflected(body(_reflected(problem.guess), _reflected(hints)))) / 2 if final else field
     if before is None:
         return problem.guess
     if data.pixels is not None or optics.frames != generator.config["geometry"]["frames"]:
@@ -80,8 +87,7 @@ class Supervised(Pixels):
 
     leeway = 0.01  # how far a pixel may stray from the generator's, at the cost of one noise variance
 
-    def __init__(self, problem: Problem) -> None:
-        generator = load_generator(problem.weights)
+    def __init__(self, problem: Problem, generator: Generator) -> None:
         tie = problem.strength * (problem.noise / self.leeway) ** 2 * isinstance(generator.body, Refiner)
         super().__init__(replace(problem, guess=generate(generator, problem, None)), per_item(tie))
         self.tie = tie

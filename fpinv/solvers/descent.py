@@ -45,11 +45,15 @@ class _Descent(Step):
             raise InputError(f"prior {name}'s penalty has shape {tuple(penalty.shape)}; it must be (batch,)")
         super().__init__(start.to(problem.dtype), steps)
 
+    def objective(self) -> tuple[Tensor, Tensor]:
+        """The object and the loss (batch,)."""
+        image = self.prior().to(self.estimate.dtype)
+        return image, self.misfit(image) + self.prior.penalty()
+
     def evaluate(self) -> tuple[Tensor, Tensor, list[Tensor]]:
         """The object, the loss (batch,) and its gradients."""
         with torch.enable_grad():
-            image = self.prior().to(self.estimate.dtype)
-            loss = self.misfit(image) + self.prior.penalty()
+            image, loss = self.objective()
             gradients = torch.autograd.grad(loss.sum(), self.parameters, materialize_grads=True)
         return image.detach(), loss.detach(), list(gradients)
 
@@ -65,8 +69,13 @@ class QuasiNewton(_Descent):
         self.pace = torch.full_like(self.loss, 4 * prior.tolerance)
 
     def __call__(self) -> None:
-        image, loss, gradients = self.evaluate()
-        accepted = self.optimiser.step(loss, gradients)
+        if self.count.is_cpu and self.count == self.steps - 1:  # a GPU's steps must all be alike
+            with torch.no_grad():
+                image, loss = self.objective()
+                accepted = self.optimiser.judge(loss)
+        else:
+            image, loss, gradients = self.evaluate()
+            accepted = self.optimiser.step(loss, gradients)
         self.pace.lerp_(self.gain(image).nan_to_num(1).clamp_max(8 * self.prior.tolerance), 0.3)
         torch.where(per_item(accepted), image, self.estimate, out=self.estimate)
         self.loss.copy_(self.optimiser.loss)

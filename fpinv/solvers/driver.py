@@ -24,7 +24,7 @@ class StopReason(StrEnum):
 
 
 class Step:
-    """One solver's iteration. It changes its tensors in place and never reads them on the host."""
+    """One solver's iteration. It changes its tensors in place and never reads a GPU's on the host."""
 
     capturable = True
     aberration: Tensor | None = None  # (batch, 1, height, width): a factor on every pupil, if the step recovers one

@@ -48,7 +48,7 @@ class BatchedLBFGS:
         gradient = torch.cat([_rows(part) for part in gradients], 1)
         squared = _dot(gradient, gradient)
         finite = loss.isfinite() & squared.isfinite()
-        accepted, first = finite & (loss <= self.loss), self.loss.isinf()
+        first, accepted = self.loss.isinf(), self.judge(loss.where(finite, torch.nan))
         change = gradient.nan_to_num_(0, 0, 0) - self.gradient
         curvature, stiffness = _dot(self.move, change), _dot(change, change)
         useful = finite & (curvature > 1e-4 * (stiffness * _dot(self.move, self.move)).sqrt())
@@ -57,15 +57,21 @@ class BatchedLBFGS:
         self.slots.copy_(self.slots.roll(-1))
         self.pairs[:, 0].index_copy_(1, newest, (self.move * useful[:, None])[:, None])
         self.pairs[:, 1].index_copy_(1, newest, change.mul_(useful[:, None])[:, None])
-        self.point.addcmul_(self.move, accepted[:, None].float())
         self.gradient.lerp_(gradient, accepted[:, None].float())
-        self.loss.copy_(loss.where(accepted, self.loss))
         self.trust.copy_((2 * self.trust).clamp_max(1).where(accepted, self.trust / 3))
         opening = (loss / (squared + 1e-30)).abs().clamp_max(1)
         self.scale.copy_(opening.where(first, (curvature / stiffness).where(useful, self.scale)).nan_to_num(0))
 
         self._aim(change, newest)
         self._assign(self.point + self.move)
+        return accepted
+
+    def judge(self, loss: Tensor) -> Tensor:
+        """Keep the present trial for the items (batch,) whose `loss` (batch,) it lowered. In place of `step`, this
+        ends a descent with no need of a gradient."""
+        accepted = loss.isfinite() & (loss <= self.loss)
+        self.point.addcmul_(self.move, accepted[:, None].float())
+        self.loss.copy_(loss.where(accepted, self.loss))
         return accepted
 
     def settle(self) -> None:

@@ -38,6 +38,12 @@ def psnr(image, truth):
     return -10 * np.log10(np.mean((np.clip(image, 0, 1) - truth) ** 2))
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """So that no test depends on those that its process ran before it."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real captures and benchmark images."""

@@ -101,7 +101,6 @@ OPERATORS = {
 @pytest.mark.parametrize("sampled", [False, True])
 @pytest.mark.parametrize("name", OPERATORS)
 def test_adjoint(name, sampled):
-    torch.manual_seed(0)
     optics = OPERATORS[name]()
     pixels = torch.randint(optics.frame[0] * optics.frame[1], (2, 1, optics.pupils.shape[1], 40)) if sampled else None
     image = torch.randn(2, 1, *optics.shape, dtype=torch.float32 if optics.real else torch.complex64)
@@ -116,7 +115,6 @@ def test_adjoint(name, sampled):
 @pytest.mark.parametrize("ratio", [0.2, 1.0])
 @pytest.mark.parametrize("name", list(OPERATORS)[1:])
 def test_hand_written_gradients_equal_autograd(name, ratio, likelihood):
-    torch.manual_seed(0)
     optics = OPERATORS[name]()
     image = (1 + 2 * torch.randn(2, 1, *optics.shape, dtype=torch.complex64)).requires_grad_()
     optics = replace(optics, pupils=optics.pupils.requires_grad_())
@@ -142,7 +140,6 @@ def test_the_gradient_is_finite_where_the_field_is_zero():
 
 
 def test_the_spectral_gradient_is_the_gradient_s_spectrum():
-    torch.manual_seed(0)
     misfit = camera_misfit(Cameras(grid=(3, 3), aperture_px=9, overlap=0.5), torch.rand(1, 1, 9, 20, 23))
     image = torch.rand(1, 1, 20, 23, requires_grad=True)
     misfit(image).backward()
@@ -158,7 +155,6 @@ def test_zernike_modes_are_orthonormal():
 
 def test_the_pupils_gradient_equals_finite_differences(monkeypatch):
     monkeypatch.setattr(pupil, "_monomials", lambda device, single=pupil._monomials: single(device).double())
-    torch.manual_seed(0)
     series = [0.05 * torch.randn(2, len(MODES)) for _ in range(2)]
     places = [2.2 * torch.rand(2, 3, length) - 1.1 for length in (4, 5)]
     arguments = [*series, 1 + torch.rand(2, 3), *places, torch.full((2, 1, 1), 3.0)]

@@ -34,7 +34,6 @@ def tiled(wide):
 
 @pytest.mark.parametrize("size", [(200, 330), (70, 131), (64, 64)])
 def test_stitching_undoes_any_offsets_and_ramps(size):
-    torch.manual_seed(0)
     field = torch.polar(1 + torch.rand(size), torch.randn(size))
     layout = Layout.of(size, 96, 24)
     y, x = layout.across(0, "cpu")[:, None], layout.across(1, "cpu")

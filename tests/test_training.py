@@ -47,7 +47,6 @@ def trained(recipe, tiles, path, steps, batch=8):
 
 
 def test_glow(tiles, tmp_path, grey):
-    torch.manual_seed(0)
     first, last = trained(GlowRecipe(1, 16, False, depth=2, levels=2, width=16), tiles, tmp_path, 80)
     assert last["bits_per_value"] < first["bits_per_value"] - 0.5
     assert fpinv.solve(grey, "glow", weights=tmp_path, steps=30).summary["psnr"] > 28
@@ -68,14 +67,12 @@ def test_the_paper_s_glow():
 
 
 def test_denoiser(tiles, tmp_path, grey):
-    torch.manual_seed(0)
     first, last = trained(DenoiserRecipe(1, 16, 8), torch.cat([tiles, drawings(8, 32, 1)]), tmp_path, 100)
     assert last["psnr_at_0.1"] > first["psnr_at_0.1"] + 3
     assert fpinv.solve(grey, "denoiser", weights=tmp_path, steps=20).summary["psnr"] > 26
 
 
 def test_dcgan(folder, tmp_path):
-    torch.manual_seed(0)
     recipe = DCGANRecipe(1, 8)
     recipe.rate = 3e-3
     dim = read_tiles([folder], 64, True, 64, False) // 4
@@ -84,7 +81,6 @@ def test_dcgan(folder, tmp_path):
 
 
 def test_the_generator_for_any_microscope(folder, tmp_path, slide):
-    torch.manual_seed(0)
     recipe = RefinerRecipe(64, fpinv.Setup.of(microscope_setup(5)), 8)
     first, last = trained(recipe, read_tiles([folder], 64, False, 64, False), tmp_path, 60, batch=4)
     assert last["amplitude_l1"] < min(first["amplitude_l1"], last["given_amplitude_l1"])
@@ -93,7 +89,6 @@ def test_the_generator_for_any_microscope(folder, tmp_path, slide):
 
 @pytest.mark.parametrize("architecture", ["resnet", "densenet"])
 def test_the_thesis_s_networks_keep_to_their_microscope(folder, tmp_path, slide, architecture):
-    torch.manual_seed(0)
     first, last = trained(
         ThesisRecipe(architecture, 48, slide.setup, 4),
         read_tiles([folder], 48, False, 64, False),

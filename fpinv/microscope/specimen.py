@@ -5,6 +5,7 @@ import torch
 from torch.nn.functional import avg_pool2d
 
 from fpinv.capture import Capture, Region
+from fpinv.radiometry import as_tensor
 
 Place = tuple[float, float]  # a row and a column of the frames
 
@@ -45,7 +46,7 @@ def find_specimen(capture: Capture) -> Place:
 def _detail(capture: Capture, index: int) -> torch.Tensor:
     """Of one frame, in blocks (1, down, across): the product of the slopes of neighbouring lines, in which noise and
     hot pixels cancel."""
-    frame = torch.from_numpy(capture.stored(frames=slice(index, index + 1))[0].astype(np.float32)).clamp_min(0)
+    frame = as_tensor(capture.stored(frames=slice(index, index + 1))[0], torch.device("cpu")).clamp_min(0)
     frame = frame if capture.setup.frames.values == "amplitude" else frame.sqrt()
     down, across = frame[:, 2:] - frame[:, :-2], frame[..., 2:] - frame[..., :-2]
     products = down[..., 1:-1] * down[..., 2:] + across[:, 1:-1] * across[:, 2:]

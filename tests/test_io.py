@@ -77,6 +77,7 @@ def test_letter_case_does_not_change_the_order(folder):
 @pytest.mark.parametrize("in_memory", [2**28, 100], ids=["small", "large"])
 def test_stacks(folder, monkeypatch, name, write, in_memory):
     monkeypatch.setattr(stacks, "IN_MEMORY_BYTES", in_memory)
+    monkeypatch.setattr(stacks, "MAPPED_BYTES", 100)
     write(folder / name, FRAMES)
     for path in (folder / name, folder):
         capture = fpinv.load(path)

@@ -58,6 +58,15 @@ def test_tiles_are_as_good_as_the_whole(wide, tiled):
     assert np.linalg.norm(tiled.predict()[12] - bright) < 0.05 * np.linalg.norm(bright)
 
 
+@pytest.mark.parametrize("radius_mm", [100, None])
+def test_a_symmetric_specimen_under_curved_light_is_not_taken_for_periodic(pictures, radius_mm):
+    truth = np.pad(literal.peer_field(pictures[0], pictures[1] / 2, 128), (0, 128), "symmetric")
+    setup = fpinv.Setup.of(NEAR.setup()).changed(leds={"wavefront_radius_mm": radius_mm})
+    result = fpinv.solve(fpinv.load(literal.wide_frames(truth, NEAR, margin=48), setup), upsample=2)
+    assert result.microscopes[0].rim == "soft"
+    assert literal.field_error(result.field, truth) < 0.2
+
+
 def test_a_panel_that_was_calibrated_off_the_middle_is_reported_from_there(pictures):
     field = np.ones((256, 768), complex)
     field[:, :256] = literal.peer_field(pictures[0], pictures[1] / 2, 256)

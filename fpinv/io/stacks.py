@@ -15,6 +15,7 @@ from fpinv.io.images import read_pixels
 from fpinv.io.limits import check_size
 
 IN_MEMORY_BYTES = 2**28
+MAPPED_BYTES = 2**22  # read through one mapping
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,19 @@ class DiskStack:
     axes: tuple[int, ...] | None = None  # the stored axis behind each of `shape`, if they differ
 
     def __getitem__(self, key: Any, /) -> np.ndarray:
+        first = self._mapped()[key]
+        if self.axes or first.nbytes < MAPPED_BYTES:
+            return np.array(first)
+        # A mapping also holds the pages round what was read: for a tile, whole rows of every frame.
+        part, step = np.empty(first.shape, self.dtype), max(1, MAPPED_BYTES // first[0].nbytes)
+        for start in range(0, len(part), step):
+            part[start : start + step] = self._mapped()[key][start : start + step]
+        return part
+
+    def _mapped(self) -> np.ndarray:
         axes = self.axes or tuple(range(len(self.shape)))
         stored_shape = tuple(self.shape[axes.index(axis)] for axis in range(len(axes)))
-        return np.array(np.memmap(self.file, self.dtype, "r", self.offset, stored_shape).transpose(axes)[key])
+        return np.memmap(self.file, self.dtype, "r", self.offset, stored_shape).transpose(axes)
 
     def frames_last(self) -> "DiskStack":
         """This (rows, columns, frames) as (frames, rows, columns)."""

@@ -28,7 +28,7 @@ DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
 UNSCALED = 1.05  # and the stated height and aperture, to replace what the bright field says of them
 NA_DOUBT = 3  # a wider aperture with a lower panel fits almost alike, but apertures are seldom misstated
 FREER = 1.03  # with its margin, the general model fits noise better
-STALLED = 2.0  # how much worse the periodic model may fit for want of steps alone
+STALLED = 1.25  # how much worse the periodic model may fit for want of steps alone
 ROUNDS, SETTLED = 4, 0.06  # radians, root mean square
 INNER_STEPS = 40  # at most, in a round
 
@@ -63,7 +63,8 @@ def calibrate(
     """`whole` is the scene of the entire frames, unless they are to be tiled. Without an `effort`, the microscope
     stays as stated, and only the model of its borders is chosen."""
     stated = field_map.microscope
-    periodic = PeriodicFit.of(whole, monitor) if whole else PeriodicFit(stated)
+    # Curved light is not periodic, even where a symmetric specimen makes the edges join.
+    periodic = PeriodicFit.of(whole, monitor) if whole and not field_map.curvature else PeriodicFit(stated)
     as_stated = Calibration(periodic.microscope, cleaner.floor().to(stated.sines.device), start=periodic.image)
     if periodic.complete:
         return as_stated

@@ -17,7 +17,8 @@ UNEVEN = 1.2  # the factor by which an LED's amplitude may be off
 BEATEN = 1.5  # a rim that fits the other one's object this much worse needs no trial of its own
 EXACT = 0.005  # an amplitude residual this small leaves nothing to calibrate
 WHITE = 0.035  # nor does one whose neighbouring pixels are surely less correlated than this
-ROUNDS, FALLING = 6, 0.95  # a fit goes on while each round leaves less than this share of its residual
+FALLING = 0.95  # a fit goes on while each round leaves less than this share of its residual
+ROUNDS, ROUND_PIXELS = 6, 2**16  # small frames can afford more rounds
 
 
 def short_solve(
@@ -86,7 +87,7 @@ class PeriodicFit:
         scene, wide = scene.under(best), None
         fit = cls(best, residual, image, _only_noise(scene, residual, image))
         # An object with a strong phase needs more frames and more steps.
-        for _ in range(ROUNDS):
+        for _ in range(max(1, min(ROUNDS, ROUND_PIXELS // scene.amplitudes[0, 0].numel()))):
             if fit.complete:
                 break
             wide = descended(wide or started(scene, scene.frames(WIDE_RADII), monitor), 4 * STEPS, monitor)

@@ -85,4 +85,4 @@ def first_estimate(scene: Scene, grids: Grids, image: Tensor | None, effort: Eff
     # The fit takes up as large a share of the noise as it has unknowns for each sample.
     fitted = 2 * seen * (misfit.optics.coverage() > 0.25).sum((1, 2, 3)) / misfit.data.counts().sum(1)
     noise = (variances.nanmedian(1).values / (1 - fitted).clamp_min(0.25)).sqrt()
-    return replace(problem, misfit=misfit, noise=noise, polish=effort.polish)
+    return replace(problem, misfit=misfit, noise=noise, polish=effort.polish_under(float(noise.max())))

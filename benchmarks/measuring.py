@@ -86,11 +86,10 @@ class Race:
             self.started = now() - elapsed
         return self.reached < math.inf
 
-    def solve(self, captures, stop=False, **options):
-        """The results and their time. With `stop`, the solve is ended at the goal."""
+    def solve(self, capture, **options):
+        """Ends the solve at the goal."""
         self.restart()
-        results = fpinv.solve(captures, callback=lambda progress: self.look(progress.estimate) and stop, **options)
-        return results, self.elapsed()
+        fpinv.solve(capture, callback=lambda progress: self.look(progress.estimate), **options)
 
 
 class _Kernels(TorchDispatchMode):

@@ -96,7 +96,7 @@ def measure(arguments):
         truth = truth_of(capture)
         fpinv.solve(capture, prior, steps=12)  # loads the libraries and the kernels
         ours, plain = Race(lambda image, truth=truth: psnr(image, truth), goal), []
-        ours.solve(capture, stop=True, prior=prior)
+        ours.solve(capture, prior=prior)
         limit_s = max(20, PATIENCE * ours.reached)
         for rate in rates:
             plain.append(Race(ours.score, goal))

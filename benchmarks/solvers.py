@@ -74,7 +74,7 @@ def table(title, captures, names, folder):
         fpinv.solve(captures[0], steps=1, **{key: name})  # loads the libraries
         races = [Race(race.score, race.goal) for race in references]
         for race, capture in zip(races, captures, strict=True):
-            race.solve(capture, stop=True, **{key: name})
+            race.solve(capture, **{key: name})
         started = now()
         results = fpinv.solve(captures, **{key: name})
         total = now() - started

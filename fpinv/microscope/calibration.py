@@ -23,7 +23,6 @@ from fpinv.solvers.driver import Monitor
 PATCH_RADIUS_BINS = 44  # the patch is sized so that the pupil has about this radius
 DEFOCUS_TRIALS = (-2.4, -1.5, -0.7, 0, 0.7, 1.5, 2.4)  # radians of the Zernike mode
 OFFSET_TRIALS = [(x, y) for x in (0, -0.1, 0.1) for y in (0, -0.1, 0.1)]  # pupil radii
-LONG_TRIAL = 20  # steps
 DECISIVE = 1.1  # by how much a rival must fit better to replace what was stated
 UNSCALED = 1.05  # and the stated height and aperture, to replace what the bright field says of them
 NA_DOUBT = 3  # a wider aperture with a lower panel fits almost alike, but apertures are seldom misstated
@@ -79,10 +78,10 @@ def calibrate(
         return found
     whole, patch = (replace(scene, background=found.background) for scene in (whole, patch))
     # Edges may join by chance, and LEDs may lie elsewhere. Either way, the general model fits better.
-    general = trial(patch, local.microscope, monitor, LONG_TRIAL)
+    general = trial(patch, local.microscope, monitor)
     # A strong phase may stall the periodic fit. If calibration gained nothing either, the microscope is not to blame.
     stalled = periodic.slow and periodic.residual < STALLED * general
-    if stalled and trial(patch, patch.microscope, monitor, LONG_TRIAL) < DECISIVE * general:
+    if stalled and trial(patch, patch.microscope, monitor) < DECISIVE * general:
         return as_stated
     candidates = [(periodic.residual / 1.03, as_stated), (FREER * general, found)]
     if effort and found.orientation == "as given":

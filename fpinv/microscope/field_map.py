@@ -68,6 +68,7 @@ class FieldMap:
             return self
         reach = FIRST_REACH * self.microscope.widest_na / abs(self.curvature * pixel_um) if self.curvature else furthest
         found, rings = self, max(1, 1 + math.ceil(math.log(furthest / reach, GROWTH) - 0.3))
+        start = self.places([home])
         for ring in range(rings):
             radius = furthest / GROWTH ** (rings - 1 - ring)
             corners = [(row + down, column + across) for down in (-radius, radius) for across in (-radius, radius)]
@@ -75,13 +76,13 @@ class FieldMap:
             probes = [
                 (region, probe.microscope)
                 for region in regions
-                if (self.places([region]) - self.places([home])).norm() > radius / 3
+                if (self.places([region]) - start).norm() > radius / 3
                 and (probe := found._probe(cleaner, region))
                 and probe.explained > TRUSTED * first.explained
             ]
             if len(probes) < 3:
                 break
-            places, start = self.places([region for region, _ in probes]), self.places([home])
+            places = self.places([region for region, _ in probes])
             offsets = torch.stack([pose_between(first.microscope.sines[0], each.sines[0])[:2] for _, each in probes])
             curvatures = -(offsets * (places - start)).sum(1) / (places - start).square().sum(1) / pixel_um
             changes = torch.cat([each.phase - first.microscope.phase for _, each in probes])

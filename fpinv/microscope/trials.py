@@ -9,6 +9,7 @@ from torch import Tensor
 from fpinv.microscope.scene import Scene
 from fpinv.microscope.stages import descended, started
 from fpinv.physics.leds import Microscope, Rim
+from fpinv.problem import Problem
 from fpinv.solvers.driver import Monitor
 
 MARGIN_PX = 16  # enough for the geometry, though not for the slowest phase
@@ -21,38 +22,42 @@ FALLING = 0.95  # a fit goes on while each round leaves less than this share of 
 ROUNDS, ROUND_PIXELS = 6, 2**16  # small frames can afford more rounds
 
 
+def _fitted(scene: Scene, frames: Tensor, image: Tensor | None, steps: int, monitor: Monitor) -> Problem:
+    """The problem of `frames` (count,), so many steps on from `image` (1, 1, rows, columns) or from nothing."""
+    problem = started(scene, frames, monitor) if image is None else scene.problem(frames, scene.grids(frames), image)
+    return descended(problem, steps, monitor)
+
+
 def short_solve(
     scene: Scene, microscope: Microscope, image: Tensor | None, steps: int, monitor: Monitor
 ) -> tuple[float, Tensor]:
     """Under `microscope`, from `image` (1, 1, rows, columns): the residual, and the image."""
-    frames = scene.frames(RADII)
-    scene = scene.under(microscope, MARGIN_PX)
-    problem = started(scene, frames, monitor) if image is None else scene.problem(frames, scene.grids(frames), image)
-    problem = descended(problem, steps, monitor)
+    frames, scene = scene.frames(RADII), scene.under(microscope, MARGIN_PX)
+    problem = _fitted(scene, frames, image, steps, monitor)
     residuals, trust = scene.variances(problem, frames)[:, frames].sqrt(), scene.trust()[:, frames]
     return float(((residuals * trust).sum() / trust.sum()).nan_to_num(torch.inf)), problem.guess
 
 
-def trial(scene: Scene, microscope: Microscope, monitor: Monitor, steps: int = STEPS) -> float:
+def trial(scene: Scene, microscope: Microscope, monitor: Monitor) -> float:
     """The residual of a short solve from nothing."""
-    return short_solve(scene, microscope, None, steps, monitor)[0]
+    return short_solve(scene, microscope, None, 2 * STEPS, monitor)[0]
 
 
 def trial_of_geometry(scene: Scene, microscope: Microscope, monitor: Monitor) -> float:
-    """`trial` that forgives uneven LEDs. Beside a faint specimen, they leave more than any fault of the geometry."""
+    """A shorter `trial` that forgives uneven LEDs. Beside a faint specimen, they leave more than any fault of the
+    geometry."""
     frames, image = scene.frames(RADII), None
     for steps in (0, STEPS):
-        image = short_solve(scene, microscope, image, steps, monitor)[1]
-        predicted, measured = _predicted(scene.under(microscope, MARGIN_PX), frames, image), scene.amplitudes[:, frames]
+        problem = _fitted(scene.under(microscope, MARGIN_PX), frames, image, steps, monitor)
+        image, predicted, measured = problem.guess, _predicted(scene, frames, problem), scene.amplitudes[:, frames]
         ratios = (measured * predicted).nanmean((2, 3)) / predicted.square().mean((2, 3))
         evened = measured / ratios.nan_to_num(1).clamp(1 / UNEVEN, UNEVEN)[..., None, None]
         scene = replace(scene, amplitudes=scene.amplitudes.index_copy(1, frames, evened))
     return short_solve(scene, microscope, image, 0, monitor)[0]
 
 
-def _predicted(scene: Scene, frames: Tensor, image: Tensor) -> Tensor:
-    """The amplitudes (1, count, rows, columns) of `frames` (count,) for an object (1, 1, rows, columns)."""
-    problem = scene.problem(frames, scene.grids(frames), image)
+def _predicted(scene: Scene, frames: Tensor, problem: Problem) -> Tensor:
+    """The amplitudes (1, count, rows, columns) for the guess of `problem`, which is that of `frames` (count,)."""
     return (problem.misfit.optics.intensities(problem.guess)[:, 0] + scene.background[:, frames, None, None]).sqrt()
 
 
@@ -117,6 +122,6 @@ def _only_noise(scene: Scene, residual: float, image: Tensor) -> bool:
     if residual < EXACT:
         return True
     frames = scene.frames(RADII)
-    errors = _predicted(scene, frames, image) - scene.amplitudes[:, frames]
+    errors = _predicted(scene, frames, scene.problem(frames, scene.grids(frames), image)) - scene.amplitudes[:, frames]
     products = errors * torch.stack([errors.roll(1, 2), errors.roll(1, 3)])
     return bool(products.nanmean() / errors.square().nanmean() + 3 * (~products.isnan()).sum().rsqrt() < WHITE)

@@ -12,11 +12,11 @@ from torch.nn.functional import interpolate
 import fpinv
 from benchmarks import literal
 from benchmarks.measuring import DEVICE, Race, heading, psnr, row, seconds
-from fpinv.comparison import NOISES, RATIOS
 from fpinv.io.images import image_files
 from fpinv.networks.glow import Glow
 from fpinv.networks.weights import shipped
 from fpinv.problem import channels_first
+from fpinv.tools.comparison import NOISES, RATIOS
 
 PATIENCE = 40  # a plain method is given up after this many times fpinv's time
 

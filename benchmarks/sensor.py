@@ -13,9 +13,9 @@ import torch
 import fpinv
 from benchmarks import literal
 from benchmarks.measuring import DEVICE, command_line, heading, row, seconds
+from fpinv.instruments.microscope.tiling.tiles import layout_for
 from fpinv.io.captures import save_capture
 from fpinv.io.images import read_image
-from fpinv.microscope.tiles import layout_for
 
 BLOCK = 1024  # of the result's pixels: errors are taken in blocks, each with its own phase ramp
 MIDDLE = 512  # of the frames' pixels: the part that the baseline solves, and the untiled solve

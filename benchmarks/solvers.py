@@ -70,7 +70,7 @@ def table(title, captures, names, folder):
     for capture, path in zip(captures, inputs, strict=True):
         save_capture(capture, path, True)
     for name in names:
-        key = "method" if name in METHODS else "prior"
+        key = METHODS[name].role
         fpinv.solve(captures[0], steps=1, **{key: name})  # loads the libraries
         races = [Race(race.score, race.goal) for race in references]
         for race, capture in zip(races, captures, strict=True):

@@ -5,29 +5,41 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fpinv.api import solve
+    from fpinv.calibration import Calibration
     from fpinv.capture import Capture
-    from fpinv.comparison import compare
     from fpinv.errors import InputError
-    from fpinv.inspection import inspect
-    from fpinv.interop import to_deepinv
     from fpinv.io.captures import load
+    from fpinv.io.results import load_result
     from fpinv.priors import Denoiser, Prior
     from fpinv.problem import Problem
-    from fpinv.resolution import measure_resolution
-    from fpinv.result import Result, load_result
+    from fpinv.result import Result
     from fpinv.setup import Setup
     from fpinv.simulation import simulate
-    from fpinv.solvers.driver import Progress
+    from fpinv.solvers import Method, Needs
+    from fpinv.solvers.descent import Descent
+    from fpinv.solvers.driver import Progress, Step
+    from fpinv.solvers.warm_start import WarmStarted
+    from fpinv.tools.comparison import compare
+    from fpinv.tools.deepinv import to_deepinv
+    from fpinv.tools.folders import solve_into
+    from fpinv.tools.inspection import inspect
+    from fpinv.tools.resolution import measure_resolution
 
 __all__ = [
+    "Calibration",
     "Capture",
     "Denoiser",
+    "Descent",
     "InputError",
+    "Method",
+    "Needs",
     "Prior",
     "Problem",
     "Progress",
     "Result",
     "Setup",
+    "Step",
+    "WarmStarted",
     "compare",
     "inspect",
     "load",
@@ -35,27 +47,35 @@ __all__ = [
     "measure_resolution",
     "simulate",
     "solve",
+    "solve_into",
     "to_deepinv",
 ]
 
 # Names load on first use, so that `fpinv --help` does not wait for PyTorch.
 _MODULES = {
+    "Calibration": "calibration",
     "Capture": "capture",
     "Denoiser": "priors",
+    "Descent": "solvers.descent",
     "InputError": "errors",
+    "Method": "solvers",
+    "Needs": "solvers",
     "Prior": "priors",
     "Problem": "problem",
     "Progress": "solvers.driver",
     "Result": "result",
     "Setup": "setup",
-    "compare": "comparison",
-    "inspect": "inspection",
+    "Step": "solvers.driver",
+    "WarmStarted": "solvers.warm_start",
+    "compare": "tools.comparison",
+    "inspect": "tools.inspection",
     "load": "io.captures",
-    "load_result": "result",
-    "measure_resolution": "resolution",
+    "load_result": "io.results",
+    "measure_resolution": "tools.resolution",
     "simulate": "simulation",
     "solve": "api",
-    "to_deepinv": "interop",
+    "solve_into": "tools.folders",
+    "to_deepinv": "tools.deepinv",
 }
 
 

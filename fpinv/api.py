@@ -1,33 +1,26 @@
 """`fpinv.solve`: captures in, results out."""
 
 import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
-import numpy as np
 import torch
 
-from fpinv.camera_array import solve_cameras
 from fpinv.capture import Capture
-from fpinv.devices import choose_device
+from fpinv.devices import alike
 from fpinv.errors import InputError
+from fpinv.instruments import instrument_of
 from fpinv.io.captures import load
-from fpinv.methods import Solver
-from fpinv.microscope.checks import Design
-from fpinv.microscope.reconstruction import Plan, solve_whole
-from fpinv.microscope.tiles import needs_tiles, solve_tiled
+from fpinv.job import Job
 from fpinv.options import Options
 from fpinv.report.metrics import scores
-from fpinv.result import Result
-from fpinv.solution import Solution
-from fpinv.solvers.driver import Callback, Monitor, StopReason
+from fpinv.result import Result, Run, StopReason
+from fpinv.solvers.driver import Callback, Monitor
 
 # Frame pixels in one batch. On a CPU, larger batches only leave the cache.
 BATCH_PIXELS = {"cpu": 2**23, "cuda": 2**29}
-
-Item = TypeVar("Item")
 
 
 @overload
@@ -43,7 +36,7 @@ def solve(
 ) -> Any:
     """Reconstruct a capture, or a list of them in batches. Anything that `load` takes may stand for a capture.
 
-    `prior` is a name, a `Prior` subclass or a `Denoiser`. `callback` gets a `Progress` as the solve goes on.
+    `prior` is a name, a `Prior` subclass, a `Denoiser` or a `Method`. `callback` gets each step's `Progress`.
     The other options are the fields of `Options`: method, device, seed, steps, weights, calibrate, upsample,
     noise_level, strength, init, tile, work_folder and settings.
     """
@@ -59,39 +52,39 @@ def solve(
 
 def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) -> Iterator[tuple[int, Result]]:
     """Each result with its capture's index, as soon as its batch is solved."""
-    device = choose_device(options.device)
-    solvers = {kind: Solver(options, kind) for kind in {capture.setup.cameras is None for capture in captures}}
-    for capture in captures:
-        _check_truth(capture)
-    for indices in _groups(range(len(captures)), lambda index: _kind(captures[index])):
-        first = captures[indices[0]]
-        solver = solvers[first.setup.cameras is None]
-        count = _batch_size(first, solver, device)
+    instruments = [instrument_of(capture.setup) for capture in captures]
+    jobs = {kind: Job.of(options, kind, monitor) for kind in {each.complex_object for each in instruments}}
+    for capture, instrument in zip(captures, instruments, strict=True):
+        _check_truth(capture, instrument.complex_object)
+    kinds = ((each.size, len(each.channels), each.setup.frame_count, each.setup.cameras) for each in captures)
+    for indices in alike(kinds):
+        instrument = instruments[indices[0]]
+        job = jobs[instrument.complex_object]
+        count = _batch_size(captures[indices[0]], job)
         for start in range(0, len(indices), count):
             batch, started = indices[start : start + count], time.perf_counter()
             with torch.no_grad():
-                run = solve_cameras if first.setup.cameras else _solve_microscopes
-                results = run([captures[index] for index in batch], solver, device, monitor)
+                results = instrument.reconstruct([captures[index] for index in batch], job)
             seconds = round((time.perf_counter() - started) / len(batch), 4)
             for index, result in zip(batch, results, strict=True):
-                yield index, _finished(result, captures[index], solver, device, seconds)
+                yield index, _finish(result, captures[index], job, seconds)
 
 
-def _batch_size(capture: Capture, solver: Solver, device: torch.device) -> int:
+def _batch_size(capture: Capture, job: Job) -> int:
     """A batch rounds otherwise than its items alone, and a descent magnifies that until it shows. A CPU gains too
     little from a batch to pay that price, but a user's prior sees one on every device."""
-    if device.type == "cpu" and not solver.own:
+    if job.device.type == "cpu" and not job.own:
         return 1
     pixels = len(capture.channels) * capture.setup.frame_count * capture.size[0] * capture.size[1]
-    return max(1, BATCH_PIXELS[device.type] // pixels)
+    return max(1, BATCH_PIXELS[job.device.type] // pixels)
 
 
-def _check_truth(capture: Capture) -> None:
+def _check_truth(capture: Capture, any_sampling: bool) -> None:
     """Refuse a truth that cannot be scored against now, and not when the work is done."""
     if capture.truth is None:
         return
     shape, size = capture.truth.shape, capture.size
-    same_field = shape[:2] == size if capture.setup.cameras else shape[0] * size[1] == shape[1] * size[0]
+    same_field = shape[0] * size[1] == shape[1] * size[0] if any_sampling else shape[:2] == size
     if not same_field or (len(capture.channels) == 3 and len(shape) == 2):
         raise InputError(
             f"{capture.name}: the truth has shape {shape}, but the frames are {size[0]} x {size[1]} "
@@ -99,71 +92,17 @@ def _check_truth(capture: Capture) -> None:
         )
 
 
-def _kind(capture: Capture) -> Hashable:
-    return capture.size, len(capture.channels), capture.setup.frame_count, capture.setup.cameras
-
-
-def _groups(items: Sequence[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
-
-
-def _solve_microscopes(
-    captures: Sequence[Capture], solver: Solver, device: torch.device, monitor: Monitor
-) -> list[Solution]:
-    """Each wavelength of each capture is calibrated alone; those that then have one shape are solved together."""
-    options, plans, owners = solver.options, [], []
-    for index, capture in enumerate(captures):
-        upsample = options.upsample or Design.of(capture.setup).upsample
-        for setup in capture.setup.by_wavelength():
-            part = replace(capture, setup=setup, truth=None)
-            plans.append(Plan.of(part, solver, upsample, needs_tiles(capture, options), device, monitor))
-            owners.append(index)
-    parts = {index: solve_tiled(plan, solver, monitor) for index, plan in enumerate(plans) if not plan.whole}
-    scenes = {index: plan.whole for index, plan in enumerate(plans) if plan.whole}
-    for group in _groups(list(scenes), lambda index: (plans[index].upsample, scenes[index].kind())):
-        parts.update(zip(group, solve_whole([plans[index] for index in group], solver, monitor), strict=True))
-    return [
-        _in_colour([parts[part] for part, owner in enumerate(owners) if owner == index])
-        for index in range(len(captures))
-    ]
-
-
-def _in_colour(parts: list[Solution]) -> Solution:
-    if len(parts) == 1:
-        return parts[0]
-    summary = parts[1].summary | {"residual": max(part.summary["residual"] for part in parts)}
-    for reason in (StopReason.INTERRUPTED, StopReason.DIVERGED):
-        summary |= {"stop_reason": reason.value} if any(part.stop_reason == reason for part in parts) else {}
-    return replace(
-        parts[1],
-        summary=summary,
-        stored_field=np.stack([part.field for part in parts], 2),
-        centre_frame=np.stack([part.centre_frame for part in parts], 2),
-        microscopes=tuple(part.microscopes[0] for part in parts),
-    )
-
-
-def _finished(result: Solution, capture: Capture, solver: Solver, device: torch.device, seconds: float) -> Result:
+def _finish(result: Result, capture: Capture, job: Job, seconds: float) -> Result:
     if result.stop_reason == StopReason.DIVERGED:
+        remedy = "lower its rate with --set rate=0.001" if "rate" in job.method.settings() else "its settings"
         raise InputError(
-            f"{capture.name}: {solver.name} diverged after {len(result.losses)} steps: its image or its loss "
-            "is no longer finite; check the prior, or lower its rate with --set rate=0.001"
+            f"{capture.name}: {job.name} diverged after {len(result.losses)} steps: its image or its loss "
+            f"is no longer finite; check the {job.method.role}, or {remedy}"
         )
-    summary = {
-        "name": capture.name,
-        solver.key: solver.name,
-        "device": device.type,
-        "steps": len(result.losses),
-        **result.summary,
-        "solve_seconds": seconds,
-    }
-    if capture.truth is not None:
-        summary |= scores(result.field, capture.truth)
-    if capture.notes:
-        summary["notes"] = [*capture.notes, *summary.get("notes", [])]
     return replace(
-        Result.of(result), setup=capture.setup, options=solver.options.described(), summary=summary, truth=capture.truth
+        result,
+        run=Run(capture.name, job.method.role, job.name, job.device.type, seconds, job.options.described()),
+        findings={**result.findings, **({} if capture.truth is None else scores(result.field, capture.truth))},
+        notes=(*capture.notes, *result.notes),
+        truth=capture.truth,
     )

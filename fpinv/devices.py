@@ -1,7 +1,7 @@
-"""Choosing a device, joining `torchrun`'s processes, and replaying a step as a CUDA graph."""
+"""Choosing a device, batching, joining `torchrun`'s processes, and replaying a step as a CUDA graph."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from fpinv.errors import InputError
 
+CPU = torch.device("cpu")
 EAGER_CALLS = 3  # cuDNN and cuFFT choose their plans, and optimisers allocate, before anything is captured
 
 
@@ -27,6 +28,14 @@ def choose_device(name: str | torch.device) -> torch.device:
         raise InputError(f"device {name} was asked for, but PyTorch finds no such GPU; use --device cpu")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def alike(kinds: Iterable[Hashable]) -> list[list[int]]:
+    """The indices of equal kinds, which can share a batch."""
+    groups: dict[Hashable, list[int]] = {}
+    for index, kind in enumerate(kinds):
+        groups.setdefault(kind, []).append(index)
+    return list(groups.values())
 
 
 def rank_and_world() -> tuple[int, int]:

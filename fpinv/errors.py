@@ -9,7 +9,7 @@ class InputError(ValueError):
     """Bad input. The message is one line that names the cause and the remedy."""
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: object) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 

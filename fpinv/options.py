@@ -17,8 +17,8 @@ MIN_TILE = 64
 
 @dataclass(frozen=True)
 class Options:
-    prior: Any = "auto"  # a name, "module:Class", a `Prior` subclass or a `Denoiser`
-    method: str | None = None  # a baseline, in place of a prior
+    prior: Any = "auto"  # a name, "module:Class", a `Prior` subclass, a `Denoiser` or a `Method`
+    method: Any = None  # a baseline's name or a `Method`, in place of a prior
     device: Any = "auto"
     seed: int = 0
     steps: int | None = None
@@ -46,6 +46,10 @@ class Options:
         for name, (least, most) in bounds.items():
             if (value := getattr(self, name)) is not None and not (least <= value <= most and math.isfinite(value)):
                 raise InputError(f"{name} must lie between {least} and {most}, not {value}")
+
+    @property
+    def weights_path(self) -> Path | None:
+        return Path(self.weights) if self.weights else None
 
     def described(self) -> dict[str, Any]:
         """For a JSON file."""

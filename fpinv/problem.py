@@ -11,11 +11,19 @@ from fpinv.physics.misfit import Misfit
 
 
 @dataclass(frozen=True)
-class Polish:
-    """The effort that free pixels are still due, as `Prior` states it."""
+class Effort:
+    """What a descent on free pixels is due, where its prior leaves that open."""
 
     steps: int
-    tolerance: float
+    tolerance: float = 1e-4
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """A descent under total variation, weighted as for at least so much `noise`."""
+
+    noise: float = 0.0
+    steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,11 @@ class Problem:
     misfit: Misfit  # object -> half the squared error of the amplitudes, (batch,)
     guess: Tensor  # (batch, channel, rows, columns); real for a camera array, complex for a microscope
     noise: Tensor  # (batch,): the deviation of a measured amplitude
+    effort: Effort
+    fitted: bool = False  # whether the guess fits the frames already, low-frequency phase and all
+    warm_up: tuple[WarmUp, ...] = ()  # what `WarmStarted` runs
+    steps: int | None = None  # the most that the method may take, if the user has said
     strength: float = 1.0  # a prior multiplies its own weight by this
-    polish: Polish | None = None  # given when the guess is a field that is fitted already, slow phase and all
     seed: int = 0
     weights: Path | None = None
 
@@ -42,6 +53,9 @@ class Problem:
     def device(self) -> torch.device:
         return self.guess.device
 
+    def steps_or(self, default: int) -> int:
+        return default if self.steps is None else self.steps
+
     def generator(self) -> torch.Generator:
         """On the CPU, so that every device draws the same numbers. Share one draw among the batch's items:
         an item's result then does not depend on its companions."""
@@ -56,3 +70,8 @@ def per_item(values: Tensor) -> Tensor:
 def channels_first(image: np.ndarray) -> Tensor:
     """(rows, columns[, 3]) as a batch of one: (1, channel, rows, columns)."""
     return torch.from_numpy(np.ascontiguousarray(np.atleast_3d(image).transpose(2, 0, 1)))[None]
+
+
+def channels_last(images: Tensor) -> np.ndarray:
+    """(batch, channel, rows, columns) as (batch, rows, columns[, 3])."""
+    return images.permute(0, 2, 3, 1).squeeze(3).contiguous().cpu().numpy()

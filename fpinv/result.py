@@ -1,68 +1,173 @@
-"""What a solve gives back: a `Solution`, with the verbs that users call on it."""
+"""What a solve gives back."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from fpinv.files import written_together
-from fpinv.io import results, setups
-from fpinv.io.ome import write_ome, write_z_stack
-from fpinv.microscope.afterwards import refocused, unwrapped
-from fpinv.solution import Solution
+from fpinv.calibration import Calibration
+from fpinv.capture import Stack
+from fpinv.errors import InputError
+from fpinv.physics.fields import refocus, unwrap
+from fpinv.setup import Setup
+
+POOR_FIT_NOTE = "the result fits the frames poorly; check the setup with `fpinv inspect`"
 
 
-class Result(Solution):
+class StopReason(StrEnum):
+    """From the best end to the worst."""
+
+    CONVERGED = "converged"
+    MAX_STEPS = "max_steps"
+    INTERRUPTED = "interrupted"
+    DIVERGED = "diverged"
+
     @classmethod
-    def of(cls, solution: Solution) -> Self:
-        return cls(**vars(solution))
+    def worst(cls, reasons: Sequence["StopReason"]) -> "StopReason":
+        return max(reasons, key=list(cls).index)
 
-    def predict(self) -> np.ndarray:
-        """The frames (frames, rows, columns[, 3]) that the result implies, as the capture stores them.
-        Frames and pixels that were left out of the solve are included."""
-        from fpinv.simulation import predict  # a stored result opens without waiting for PyTorch
 
-        return predict(self)
+@dataclass(frozen=True)
+class Fit:
+    """What a microscope's solve found at one wavelength, beside the field and the calibration."""
+
+    rim: str  # a `Rim`: how the frames' borders were modelled
+    pupil: np.ndarray  # (rows, columns), complex, across the aperture
+    background: np.ndarray  # (frames,): dark level and stray light, as a stored intensity
+    trust: np.ndarray  # (frames,): each frame's weight, from 0 to 1
+    sines: np.ndarray  # (LEDs, 2): as solved with, before the phase was levelled
+    surround: np.ndarray | None = None  # the field as solved, with its margin; None if it was tiled
+    aberration: np.ndarray | None = None  # (height, width): the factor on the stated pupil that `epry` found
+    tile_pupils: np.ndarray | None = None  # (down, across, modes): each tile's pupil phase; NaN if it is unfinished
+
+
+@dataclass(frozen=True)
+class Run:
+    """What was solved, how, and where."""
+
+    name: str = "frames"  # the capture's
+    role: str = "prior"  # or "method"
+    method: str = ""
+    device: str = "cpu"
+    seconds: float = 0.0
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    stored_field: Stack  # a tiled result's lies on disk
+    calibration: Calibration
+    centre_frame: np.ndarray  # (rows, columns[, 3]): the most nearly axial frame's amplitude, for comparison
+    losses: np.ndarray  # (steps,)
+    frame_residuals: np.ndarray  # (frames,): root mean square, over the bright field's amplitude; NaN if unused
+    stop_reason: StopReason
+    residual: float  # the norm of the amplitude misfit over that of the measured amplitudes
+    noise_level: float  # the deviation of a measured amplitude
+    dark_level: float = 0.0  # as stored; a microscope's is part of its fits' backgrounds
+    fits: tuple[Fit, ...] = ()  # one for each of a microscope's wavelengths
+    maps: Mapping[str, Stack] = field(default_factory=dict)  # real images on the field's grid, by name
+    tiles: tuple[int, int] | None = None  # how many are finished, and of how many
+    notes: tuple[str, ...] = ()
+    findings: Mapping[str, Any] = field(default_factory=dict)  # for people to read; no code depends on them
+    run: Run = Run()
+    truth: np.ndarray | None = None
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        run = self.run
+        return {
+            "name": run.name,
+            run.role: run.method,
+            "device": run.device,
+            "steps": len(self.losses),
+            "stop_reason": self.stop_reason.value,
+            "solve_seconds": run.seconds,
+            "residual": self.residual,
+            "noise_level": self.noise_level,
+            **({"upsample": self.upsample} if self.fits else {"dark_level": self.dark_level}),
+            **({"tiles": self.tiles[1], "tiles_finished": self.tiles[0]} if self.tiles else {}),
+            **self.findings,
+            **({"notes": list(self.notes)} if self.notes else {}),
+        }
+
+    @property
+    def setup(self) -> Setup:
+        """As stated."""
+        return self.calibration.stated
+
+    @property
+    def corrected_setup(self) -> Setup:
+        return self.calibration.setup
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return self.run.options
+
+    @property
+    def field(self) -> np.ndarray:
+        """(rows, columns[, 3]) in the unit of the measured amplitudes: complex for a microscope, else real."""
+        return np.asarray(self.stored_field[...])
+
+    @property
+    def amplitude(self) -> np.ndarray:
+        return np.abs(self.field)
+
+    @property
+    def phase(self) -> np.ndarray:
+        """In radians, from -pi to pi; zero for a camera array."""
+        return np.angle(self.field).astype(np.float32)
+
+    @property
+    def upsample(self) -> int:
+        return self.stored_field.shape[0] // len(self.centre_frame)
+
+    @property
+    def pixel_um(self) -> float | None:
+        return self.setup.optics.sample_pixel_um / self.upsample if self.setup.optics else None
+
+    @property
+    def pupil(self) -> np.ndarray:
+        """(rows, columns), complex, across the aperture."""
+        self._need_microscope("a recovered pupil")
+        return self.fits[len(self.fits) // 2].pupil
+
+    @property
+    def leds(self) -> np.ndarray:
+        """The refined sines (LEDs, 2), as (x, y)."""
+        return self.corrected_setup.microscope[1].directions()
 
     def unwrapped_phase(self) -> np.ndarray:
         """`phase` without jumps of 2 pi, with a median within pi of zero."""
-        return unwrapped(self.phase)
+        return unwrap(self.phase)
 
     def refocus(self, distances_um: Any) -> np.ndarray:
         """The field (distances, rows, columns[, 3]) in other planes, at distances with the sign of `defocus_um`."""
         self._need_microscope("refocusing")
         lens = self.setup.microscope[0]
-        return refocused(
-            self.field, np.atleast_1d(distances_um), lens.sample_pixel_um / self.upsample, lens.wavelengths_um
-        )
+        pixel_um = lens.sample_pixel_um / self.upsample
+        return refocus(self.field, np.atleast_1d(distances_um), pixel_um, lens.wavelengths_um)
+
+    # These two verbs are the only imports that run upwards. They wait, so that a result opens without PyTorch.
+    def predict(self) -> np.ndarray:
+        """The frames (frames, rows, columns[, 3]) that the result implies, as the capture stores them.
+        Frames and pixels that were left out of the solve are included."""
+        from fpinv.simulation import predict
+
+        return predict(self)
 
     def save(
         self, folder: str | Path, overwrite: bool = False, unwrap: bool = False, refocus_um: Sequence[float] = ()
     ) -> Path:
         """Write the result files into `folder`: all of them, or none. The last two arguments add a file each."""
-        from fpinv.report.figure import draw_report  # matplotlib is slow to import
+        from fpinv.report.folder import save_result
 
-        folder = Path(folder)
-        results.check_folder(folder, overwrite)
-        theirs = results.holds_users_setup(folder)
-        with written_together(folder, replaces=results.FILES) as scratch:
-            write_ome(scratch / "amplitude.ome.tif", self.stored_field, np.abs, self.pixel_um)
-            if self.microscopes:
-                write_ome(scratch / "phase.ome.tif", self.stored_field, np.angle, self.pixel_um)
-            setup_file = scratch / ("setup-corrected.toml" if theirs else setups.FILE_NAME)
-            setups.write_setup(self.corrected_setup, setup_file)
-            results.write_solution(self, scratch / results.RESULT_FILE, "" if theirs else setup_file.read_text("utf-8"))
-            (scratch / "summary.json").write_text(json.dumps(self.summary, indent=2) + "\n")
-            draw_report(self, scratch / "report.png")
-            if unwrap:
-                write_ome(scratch / "phase-unwrapped.ome.tif", self.unwrapped_phase(), np.asarray, self.pixel_um)
-            if len(refocus_um):
-                write_z_stack(scratch / "z-stack.ome.tif", self.refocus(refocus_um), refocus_um, self.pixel_um)
-        return folder
+        return save_result(self, Path(folder), overwrite, unwrap, refocus_um)
 
-
-def load_result(path: str | Path) -> Result:
-    """Read `result.h5`, or the folder that holds it."""
-    return Result.of(results.read_solution(Path(path)))
+    def _need_microscope(self, what: str) -> None:
+        if not self.fits:
+            raise InputError(f"{what} needs a microscope's result; a camera array's scene has no phase")

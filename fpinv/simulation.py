@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,16 @@ import torch
 from torch import Tensor
 
 from fpinv.capture import Capture
+from fpinv.devices import CPU
 from fpinv.errors import InputError
-from fpinv.io.images import LUMA, read_image
+from fpinv.instruments import instrument_of
+from fpinv.instruments.radiometry import exposures
+from fpinv.io.images import read_image
 from fpinv.io.setups import read_setup
-from fpinv.microscope.checks import Design, faults
-from fpinv.microscope.tiles import predict_tiled
-from fpinv.physics.cameras import camera_optics
-from fpinv.physics.leds import Grids, Microscope, Rim
 from fpinv.problem import channels_first
-from fpinv.radiometry import exposures
+from fpinv.result import Result
 from fpinv.setup import Setup
-from fpinv.solution import Calibrated, Solution
 
-CPU = torch.device("cpu")
 MAX_PIXELS = 2**31
 
 
@@ -50,14 +46,16 @@ def simulate(
     setup, truth = read_setup(setup), read_image(image)
     if not np.isfinite(truth).all():
         raise InputError(f"{name}: the image holds values that are not finite; replace them")
-    if truth.size * setup.frame_count > MAX_PIXELS * (1 if setup.cameras else 16):
+    instrument = instrument_of(setup)
+    if truth.size * setup.frame_count > MAX_PIXELS * (16 if instrument.complex_object else 1):
         raise InputError(f"{name}: {setup.frame_count} frames of this size are too much to simulate; crop the image")
-    if setup.cameras:
-        if phase is not None or np.iscomplexobj(truth):
-            raise InputError("a camera array images a real scene; leave out the phase, or use a microscope's setup")
-        intensities = _camera_intensities(truth, setup)
-    else:
-        truth, intensities = _microscope_intensities(truth, phase, setup, upsample, name)
+    try:
+        truth, size = instrument.stage(truth, None if phase is None else read_image(phase), setup, upsample)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    operators = instrument.optics(setup, size, len(truth) // size[0], CPU)
+    parts = zip(operators, channels_first(truth).chunk(len(operators), 1), strict=True)
+    intensities = torch.cat([optics.intensities(part)[0] for optics, part in parts])
     random = torch.Generator().manual_seed(seed)
     intensities *= exposures(setup)[:, None, None]
     if photons:
@@ -75,39 +73,6 @@ def simulate(
     return Capture(_as_stored(values, plain), plain, name, truth)
 
 
-def _camera_intensities(image: np.ndarray, setup: Setup) -> Tensor:
-    """(channel, frames, rows, columns)."""
-    assert setup.cameras
-    return camera_optics(setup.cameras, image.shape[:2], CPU).intensities(channels_first(image))[0]
-
-
-def _microscope_intensities(
-    image: np.ndarray, phase: Any, setup: Setup, upsample: int | None, name: str
-) -> tuple[np.ndarray, Tensor]:
-    """The field, cropped to a whole number of the frames' pixels, and its frames (channel, frames, rows, columns)."""
-    colours = len(setup.microscope[0].wavelengths_um)
-    planes = [image] if phase is None else [image, read_image(phase)]
-    if planes[0].shape[:2] != planes[-1].shape[:2]:
-        raise InputError(
-            f"{name}: the amplitude is {planes[0].shape[:2]} and the phase {planes[1].shape[:2]}; crop one"
-        )
-    planes = [np.atleast_3d(plane @ LUMA if plane.ndim == 3 and colours == 1 else plane) for plane in planes]
-    field = planes[0] * (np.exp(2j * np.pi * planes[1]) if planes[1:] else 1)
-    if found := faults(setup, image.shape[:2]):
-        raise InputError(f"{name}: {found[0]}")
-    upsample = upsample or Design.of(setup).upsample
-    size = (image.shape[0] // upsample, image.shape[1] // upsample)
-    if min(size) < 8:
-        raise InputError(f"{name}: too small to be shrunk {upsample} times; give at least {8 * upsample} pixels a side")
-    shape = (size[0] * upsample, size[1] * upsample)
-    field = np.broadcast_to(field[: shape[0], : shape[1]], (*shape, colours)).astype(np.complex64)
-    frames = [
-        replace(Microscope.of(part, CPU), rim=Rim.SHARP).intensities(plane[None, None], Grids(size, size, shape))[0]
-        for part, plane in zip(setup.by_wavelength(), channels_first(field)[0], strict=True)
-    ]
-    return field[..., 0] if colours == 1 else field, torch.cat(frames)
-
-
 def _as_stored(values: Tensor, setup: Setup) -> np.ndarray:
     """(channel, frames, rows, columns) as (frames, rows, columns[, 3]), in the orientation that `setup` undoes."""
     how = setup.frames
@@ -116,30 +81,8 @@ def _as_stored(values: Tensor, setup: Setup) -> np.ndarray:
     return values.squeeze(3).contiguous().numpy()
 
 
-def predict(result: Solution) -> np.ndarray:
+def predict(result: Result) -> np.ndarray:
     setup = result.setup
-    if setup.cameras:
-        intensities = _camera_intensities(result.field, setup) * exposures(setup)[:, None, None]
-    else:
-        planes = channels_first(result.field)[0]
-        intensities = torch.stack(
-            [_predicted(each, plane, result.upsample) for each, plane in zip(result.microscopes, planes, strict=True)]
-        )
+    intensities = instrument_of(setup).predict(result)
     values = intensities.clamp_min_(0).sqrt_() if setup.frames.values == "amplitude" else intensities
-    return _as_stored(values, setup) + np.float32(result.summary.get("dark_level", 0))
-
-
-def _predicted(found: Calibrated, field: Tensor, upsample: int) -> Tensor:
-    """Intensities (frames, rows, columns) of a field (rows, columns)."""
-    microscope = replace(Microscope.of(found.setup, CPU), rim=Rim(found.rim))
-    if found.surround is None:
-        radius_mm = found.setup.microscope[1].wavefront_radius_mm
-        pupils = None if found.tile_pupils is None else torch.from_numpy(found.tile_pupils)
-        signal = predict_tiled(field, microscope, 1e-3 / radius_mm if radius_mm else 0.0, upsample, pupils)
-    else:
-        frame, grid = ((shape[0] // upsample, shape[1] // upsample) for shape in (field.shape, found.surround.shape))
-        microscope = replace(microscope, sines=torch.from_numpy(found.sines)[None])
-        optics = microscope.optics(Grids(frame, grid, found.surround.shape))
-        optics = optics.aberrated(None if found.aberration is None else channels_first(found.aberration))
-        signal = optics.intensities(channels_first(found.surround))[0, 0]
-    return signal * exposures(found.setup)[:, None, None] + torch.from_numpy(found.background)[:, None, None]
+    return _as_stored(values, setup) + np.float32(result.dark_level)

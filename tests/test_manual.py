@@ -1,5 +1,6 @@
 """The manual's commands and snippets, the examples, the wheel and the stored formats."""
 
+import json
 import os
 import re
 import runpy
@@ -11,6 +12,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -81,6 +83,15 @@ def test_version_1_of_a_result_opens():
     result = fpinv.load_result(STORED / "v1/result.h5")
     assert (result.field.shape, result.summary["prior"], result.options["seed"]) == ((32, 32), "tv", 7)
     assert np.allclose(result.predict(), np.load(STORED / "v1/frames.npy"), atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["tiled", "calibrated", "cameras"])
+def test_version_1_of_a_result_keeps_its_summary_and_its_prediction(name):
+    result = fpinv.load_result(STORED / f"v1/{name}.h5")
+    with h5py.File(STORED / f"v1/{name}.h5") as file:
+        assert result.summary == json.loads(file["summary"][()])
+    expected = np.load(STORED / f"v1/{name}-predicted.npy").astype(np.float32)
+    assert np.linalg.norm(result.predict()[[0, 4]] - expected) < 0.005 * np.linalg.norm(expected)
 
 
 def test_version_1_of_a_setup_opens_and_round_trips(tmp_path):

@@ -13,7 +13,7 @@ import fpinv
 from benchmarks import literal
 from fpinv.physics import pupil
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
-from fpinv.physics.leds import Grids, Microscope, Rim
+from fpinv.physics.leds import Grids, MicroscopeModel, Rim
 from fpinv.physics.misfit import Measurements, Misfit, amplitude, poisson
 from fpinv.physics.optics import resample, to_image, to_spectrum
 from fpinv.physics.pupil import MODES, pupils
@@ -30,7 +30,7 @@ def relative(found, expected):
 
 def microscope(**leds):
     setup = Setup.of(microscope_setup(3, **leds)).changed(optics={"defocus_um": 80, "aberration_rad": [0.2, 0, -0.3]})
-    return Microscope.of(setup, CPU)
+    return MicroscopeModel.of(setup, CPU)
 
 
 @pytest.fixture(params=[False, True], ids=["by FFT", "by sums"])
@@ -74,14 +74,14 @@ def test_microscope_frames_equal_the_literal_equation(size, rim):
     turned = np.exp(-1j * np.radians(4)) * complex(*flaws["offset_mm"])  # ours offsets first, and then turns
     setup = Setup.of(microscope_setup(5, offset_mm=[turned.real, turned.imag], rotation_deg=4))
     setup = setup.changed(optics={"defocus_um": 200, "aberration_rad": [0, 0, 0.9 / 6**0.5]})
-    ours = replace(Microscope.of(setup, CPU), rim=rim)
+    ours = replace(MicroscopeModel.of(setup, CPU), rim=rim)
     frames = ours.intensities(torch.from_numpy(field).cfloat()[None, None], Grids(size, size, field.shape))
     assert relative(frames[0, 0].numpy(), expected) < 1e-4
 
 
 def test_a_plane_wave_is_seen_only_through_the_led_that_matches_it():
     grids = Grids((32, 32), (32, 32), (128, 128))
-    ours = Microscope.of(Setup.of(microscope_setup(3, pitch_mm=25)), CPU)
+    ours = MicroscopeModel.of(Setup.of(microscope_setup(3, pitch_mm=25)), CPU)
     cycles = round(float(ours.sines[0, 5, 0]) * ours.bins_per_sine(grids.grid)[1])
     wave = torch.exp(2j * torch.pi * cycles * torch.arange(128) / 128).expand(1, 1, 128, 128)
     assert ours.intensities(wave, grids).mean((3, 4)).flatten().tolist() == pytest.approx(
@@ -197,3 +197,13 @@ def test_deepinv_physics(setup):
     assert abs(physics.B.adjointness_test(image)) < 1e-4 * physics.B.A(image).norm() * 64
     frames = fpinv.simulate(image[0, 0].real, setup).frames
     assert relative(physics(image)[0, 0].numpy(), frames**2 if setup == "faces" else frames) < 1e-4
+
+
+def test_the_poisson_likelihood_takes_opposite_cameras_apart():
+    masks = torch.from_numpy(literal.camera_masks((20, 20), (3, 3), 7, 0.7))
+    image = torch.rand(1, 1, 20, 20, requires_grad=True)
+    intensities = torch.fft.ifft2(masks * torch.fft.fft2(image)[:, :, None]).abs().square()
+    counts = torch.poisson(20 * intensities.detach()) / 20
+    expected = (intensities - counts * intensities.log()).sum() / 4
+    loss = camera_misfit(Cameras(grid=(3, 3), aperture_px=7, overlap=0.7), counts.sqrt(), poisson)(image)
+    assert relative(torch.autograd.grad(loss, image)[0], torch.autograd.grad(expected, image)[0]) < 1e-3

@@ -12,8 +12,8 @@ from conftest import TORCHRUN
 
 import fpinv
 from benchmarks import literal
+from fpinv.instruments.microscope.tiling.stitching import Layout, blended, match_phases
 from fpinv.io.captures import save_capture
-from fpinv.microscope.stitching import Layout, blended, match_phases
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
 
 NEAR = literal.Microscope(grid=5, pitch_mm=3, height_mm=100, upsample=2)
@@ -63,7 +63,7 @@ def test_a_symmetric_specimen_under_curved_light_is_not_taken_for_periodic(pictu
     truth = np.pad(literal.peer_field(pictures[0], pictures[1] / 2, 128), (0, 128), "symmetric")
     setup = fpinv.Setup.of(NEAR.setup()).changed(leds={"wavefront_radius_mm": radius_mm})
     result = fpinv.solve(fpinv.load(literal.wide_frames(truth, NEAR, margin=48), setup), upsample=2)
-    assert result.microscopes[0].rim == "soft"
+    assert result.fits[0].rim == "soft"
     assert literal.field_error(result.field, truth) < 0.2
 
 
@@ -82,7 +82,7 @@ def test_each_tile_finds_its_own_focus(pictures):
     )
     flat[:, :96, :96] = bent[:, :96, :96]
     result = fpinv.solve(fpinv.load(flat, replace(NEAR, height_mm=400, pitch_mm=12).setup()), tile=96, upsample=2)
-    defocus = result.microscopes[0].tile_pupils[..., DEFOCUS] / float(defocus_modes(0.055, 0.53)[DEFOCUS])
+    defocus = result.fits[0].tile_pupils[..., DEFOCUS] / float(defocus_modes(0.055, 0.53)[DEFOCUS])
     assert (defocus[0, 0], defocus[2, 2], defocus[0, 2]) == pytest.approx((90, 0, 0), abs=10)
     corner = np.s_[11, 8:56, 8:56]
     assert np.linalg.norm(result.predict()[corner] - flat[corner]) < 0.05 * np.linalg.norm(flat[corner])
@@ -102,10 +102,10 @@ def test_tiles_side_by_side_give_what_one_at_a_time_gives(wide, tiled):
 
 def test_tiles_in_a_batch_as_a_gpu_takes_them(wide, monkeypatch):
     alone = fpinv.solve(wide[0], tile=80, upsample=2)
-    monkeypatch.setattr("fpinv.microscope.tiles._batch_size", lambda *_: 3)
+    monkeypatch.setattr("fpinv.instruments.microscope.tiling.tiles._batch_size", lambda *_: 3)
     together = fpinv.solve(wide[0], tile=80, upsample=2)
     assert literal.field_error(together.field, alone.field) < 0.03
-    assert np.allclose(together.microscopes[0].tile_pupils, alone.microscopes[0].tile_pupils, atol=0.02)
+    assert np.allclose(together.fits[0].tile_pupils, alone.fits[0].tile_pupils, atol=0.02)
 
 
 @pytest.mark.parametrize("value", [0, np.nan])

@@ -15,7 +15,7 @@ from fpinv.networks.generator import Generator
 from fpinv.networks.glow import Glow
 from fpinv.networks.unet import GaussianDenoiser
 from fpinv.networks.weights import shipped
-from fpinv.priors.supervised import geometry_of
+from fpinv.solvers.supervised import geometry_of
 from fpinv.training.drawings import drawings
 from fpinv.training.images import read_tiles
 from fpinv.training.loop import Budget, train

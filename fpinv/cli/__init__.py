@@ -45,21 +45,8 @@ def program() -> None:
     # Importing PyTorch makes a million lasting objects. Tracing them again and again is slow, and so is freeing them.
     gc.set_threshold(50_000)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch's large arrays most page faults
-    succeeded = False
-
-    @atexit.register  # before the libraries' own handlers, and so run after them
-    def leave_at_once() -> None:
-        # A user's module:Class may hold open files, which only an orderly end flushes.
-        if succeeded and not any(":" in argument for argument in sys.argv[1:]):
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(0)
-
-    try:
-        main()
-    except SystemExit as stop:
-        succeeded = not stop.code
-        raise
+    atexit.register(gc.freeze)
+    main()
 
 
 def main() -> None:

@@ -1,9 +1,7 @@
 """`fpinv solve`."""
 
-import shutil
 import sys
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,7 +14,6 @@ from fpinv.errors import InputError
 if TYPE_CHECKING:
     from fpinv.result import Result
 
-WORK_FOLDER = ".tiles"
 INTERRUPTED = 130
 
 
@@ -58,31 +55,12 @@ def solve(
     frc: Annotated[bool, Option("--frc", help="Measure the resolution from two halves of the data.")] = False,
 ) -> None:
     """Reconstruct an image from frames."""
-    from fpinv.api import solve_each
-    from fpinv.devices import choose_device, process_group, rank_and_world
     from fpinv.io.captures import load
-    from fpinv.io.results import check_folder
-    from fpinv.options import Options
-    from fpinv.resolution import measure_resolution
+    from fpinv.report.folder import check_folder
     from fpinv.samples import sample_capture
-    from fpinv.solvers.driver import Monitor, Progress
+    from fpinv.tools.folders import solve_into
 
-    options = Options(
-        prior=prior,
-        method=method,
-        device=device,
-        seed=seed,
-        steps=steps,
-        weights=weights,
-        calibrate=calibrate,
-        upsample=upsample,
-        noise_level=noise_level,
-        strength=strength,
-        init=init,
-        tile=tile,
-        settings=settings_from(settings),
-    )
-    distances = numbers(refocus, "--refocus") if refocus else []
+    distances, changes = numbers(refocus, "--refocus") if refocus else [], settings_from(settings)
     names = _names(data) if data else ["sample"]
     if output:
         folders = [output / name for name in names] if len(names) > 1 else [output]
@@ -91,36 +69,33 @@ def solve(
     for folder in folders:
         check_folder(folder, overwrite)
     captures = [load(path, setup, truth) for path in data] if data else [sample_capture(method or prior, setup, seed)]
-    if (unwrap or distances or frc) and any(capture.setup.cameras for capture in captures):
-        raise InputError("--unwrap, --refocus and --frc need a microscope's capture; leave them out")
-
-    with process_group(choose_device(device)), progress_bar() as show:
-        rank, world = rank_and_world()
-        share_tiles = len(captures) == 1
-        if not share_tiles:
-            captures, folders = captures[rank::world], folders[rank::world]
-        work_folder = (output or folders[0]) / WORK_FOLDER / str(0 if share_tiles else rank) if folders else None
-
-        def report(progress: Progress) -> None:
-            show(progress.stage, progress.share, f"loss {progress.loss.mean():.4g}")
-
-        monitor = Monitor(report)
-        with monitor.catching_interrupts():
-            for index, result in solve_each(
-                captures, replace(options, work_folder=work_folder, shared=share_tiles), monitor
-            ):
-                if share_tiles and rank:
-                    continue
-                if frc and not monitor.interrupted:
-                    result = replace(result, summary=result.summary | measure_resolution(captures[index], result))
-                show("writing", 1, "")
-                result.save(folders[index], overwrite, unwrap, distances)
-                _print_summary(result, folders[index])
-                if monitor.interrupted:
-                    print("fpinv: interrupted; the best image so far was saved", file=sys.stderr)
-                    raise typer.Exit(INTERRUPTED)
-    if work_folder and (world == 1 or rank == 0 or not share_tiles):
-        shutil.rmtree(work_folder.parent if world == 1 or share_tiles else work_folder, ignore_errors=True)
+    with progress_bar() as show:
+        finished = solve_into(
+            captures,
+            folders,
+            overwrite=overwrite,
+            unwrap=unwrap,
+            refocus_um=distances,
+            frc=frc,
+            callback=lambda progress: show(progress.stage, progress.share, f"loss {progress.loss.mean():.4g}"),
+            on_saved=_print_summary,
+            prior=prior,
+            method=method,
+            device=device,
+            seed=seed,
+            steps=steps,
+            weights=weights,
+            calibrate=calibrate,
+            upsample=upsample,
+            noise_level=noise_level,
+            strength=strength,
+            init=init,
+            tile=tile,
+            settings=changes,
+        )
+    if not finished:
+        print("fpinv: interrupted; the best image so far was saved", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED)
 
 
 def _names(data: list[Path]) -> list[str]:
@@ -139,7 +114,7 @@ def _names(data: list[Path]) -> list[str]:
 
 def _unused(folder: Path, overwrite: bool) -> Path:
     """`folder`, or the first numbered one that holds no finished result."""
-    from fpinv.io.results import holds_result
+    from fpinv.report.folder import holds_result
 
     candidates = (
         folder.with_name(f"{folder.name}-{number}") if number > 1 else folder for number in range(1, sys.maxsize)

@@ -38,8 +38,8 @@ def inspect(
     output: Annotated[Path, Option("--output", "-o", help="Folder to write.")] = Path("out"),
 ) -> None:
     """Check a capture against its setup. The exit status is 1 if the setup needs mending."""
-    from fpinv import inspection
     from fpinv.io.captures import load
+    from fpinv.tools import inspection
 
     found = inspection.inspect(load(data, setup))
     picture = found.save(output)
@@ -71,7 +71,7 @@ def compare(
     seed: Seed = 0,
 ) -> None:
     """Score methods x conditions x images, as tables and figures."""
-    from fpinv import comparison
+    from fpinv.tools import comparison
 
     with progress_bar() as show:
         scores = comparison.compare(

@@ -11,7 +11,7 @@ from fpinv.networks.unet import UNet
 from fpinv.networks.weights import Network
 from fpinv.physics.optics import blur, squared_norm
 
-HINTS = 8  # channels of `priors.evidence`
+HINTS = 8  # channels of `priors.features`
 RMS_AMPLITUDE = 0.5
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fpinv.physics.misfit import Measurements, Misfit
+from fpinv.physics.misfit import Likelihood, Measurements, Misfit, amplitude
 from fpinv.physics.optics import Optics, Size
 from fpinv.setup import Cameras
 
@@ -32,15 +32,15 @@ def _has_twins(cameras: Cameras, shape: Size) -> bool:
     return all(length % 2 or far < length // 2 for far, length in zip(reach, shape, strict=True))
 
 
-def camera_misfit(cameras: Cameras, amplitudes: Tensor) -> Misfit:
+def camera_misfit(cameras: Cameras, amplitudes: Tensor, likelihood: Likelihood = amplitude) -> Misfit:
     """For frames (batch, channel, frames, rows, columns), NaN where unmeasured.
 
-    Each frame is merged with its twin, which halves the transforms and leaves the loss as it is.
+    Under the amplitude loss, merging each frame with its twin halves the transforms and leaves the loss as it is.
     """
     shape = (amplitudes.shape[3], amplitudes.shape[4])
     optics = camera_optics(cameras, shape, amplitudes.device)
-    if not _has_twins(cameras, shape):
-        return Misfit(optics, Measurements.of(amplitudes))
+    if likelihood is not amplitude or not _has_twins(cameras, shape):
+        return Misfit(optics, Measurements.of(amplitudes), likelihood=likelihood)
     half = (optics.frames + 1) // 2
     pairs = torch.stack([amplitudes[:, :, :half], amplitudes[:, :, -half:].flip(2)])
     pairs[1, :, :, optics.frames // 2 :] = torch.nan  # the middle camera is its own twin

@@ -44,7 +44,7 @@ class Grids:
 
 
 @dataclass(frozen=True)
-class Microscope:
+class MicroscopeModel:
     """Every tensor's first axis is the batch, so that each item can have, and learn, its own."""
 
     sines: Tensor  # (batch, LEDs, 2), as (x, y)
@@ -59,7 +59,7 @@ class Microscope:
     rim: Rim = Rim.SOFT
 
     @classmethod
-    def of(cls, setup: Setup, device: torch.device) -> "Microscope":
+    def of(cls, setup: Setup, device: torch.device) -> "MicroscopeModel":
         """A batch of one, for a setup with one wavelength."""
         lens, leds = setup.microscope
         (wavelength,) = lens.wavelengths_um
@@ -73,13 +73,13 @@ class Microscope:
         alone = cls(sines, gains, na, phase, fading, lit, wavelength, lens.sample_pixel_um, lens.na)
         return alone.mapped(lambda tensor: tensor[None].to(device))
 
-    def mapped(self, function: Callable[..., Tensor], *others: "Microscope") -> "Microscope":
+    def mapped(self, function: Callable[..., Tensor], *others: "MicroscopeModel") -> "MicroscopeModel":
         """With `function` applied to every tensor, followed by the same tensor of each of `others`."""
         names = [field.name for field in fields(self) if isinstance(getattr(self, field.name), Tensor)]
         changed: dict[str, Any] = {name: function(*(getattr(each, name) for each in (self, *others))) for name in names}
         return replace(self, **changed)
 
-    def showing(self, frames: Tensor) -> "Microscope":
+    def showing(self, frames: Tensor) -> "MicroscopeModel":
         """The same microscope with some of its frames (count,) only."""
         return replace(self, lit=tuple(self.lit[frame] for frame in frames.tolist()))
 

@@ -50,7 +50,7 @@ def resample(image: Tensor, shape: Size) -> Tensor:
     return to_image(pad(to_spectrum(image), padding))
 
 
-def surrounded(image: Tensor, grid: Size, change: Callable[[Tensor], Tensor] = lambda image: image) -> Tensor:
+def extend_into_margin(image: Tensor, grid: Size, change: Callable[[Tensor], Tensor] = lambda image: image) -> Tensor:
     """An image (batch, channel, rows, columns) at the origin of a periodic grid, its edges drawn out into the margin.
     `change` is applied while it still lies in the middle."""
     down, across = grid[0] - image.shape[2], grid[1] - image.shape[3]

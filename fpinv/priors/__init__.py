@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -14,14 +14,16 @@ class Prior(nn.Module):
     Class attributes, your own included, can be changed with `--set KEY=VALUE`.
     """
 
-    steps: int = 500
+    steps: int | None = 500  # None leaves this, or the tolerance, to the problem's `effort`
     optimiser: str = "adam"  # or "lbfgs", where every parameter's first axis is the batch
     rate: float = 0.01  # Adam's peak
     decay: float = 2.0  # Adam's rate falls as this power of a cosine; 0 holds it
-    tolerance: float = 1e-4  # L-BFGS stops when a step moves the object by less than this share of its norm
+    tolerance: float | None = 1e-4  # L-BFGS stops when a step moves the object by less than this share of its norm
     stops_early: bool = False  # with Adam: stop when samples held out of the loss are no longer predicted better
     averaging: float = 0.95  # then, the memory of the running mean that is returned
     capturable: bool = False  # whether it never reads a tensor on the host, so that a CUDA graph can replay it
+    warm_start: bool = False  # whether its guess should first be fitted under total variation
+    _needs: ClassVar[dict[str, bool]] = {}  # how it differs from the default `Needs`
 
     def forward(self) -> Tensor:
         """The object (batch, channel, rows, columns)."""

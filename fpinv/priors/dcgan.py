@@ -1,5 +1,7 @@
 """`dcgan` (Deep Ptych): the 100 latent numbers of a DCGAN."""
 
+from typing import ClassVar
+
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,7 @@ from fpinv.problem import Problem
 
 class DCGANCode(Prior):
     steps, rate, decay, capturable = 1000, 0.05, 0.0, True  # as in the paper
+    _needs: ClassVar = {"weights": True, "complex": False}
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()

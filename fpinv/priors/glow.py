@@ -4,6 +4,8 @@ The flow is a bijection, so the same loss can be descended in the code or in the
 curvature spans five decades; in the image's Fourier modes it is nearly known. So the image is the unknown.
 """
 
+from typing import ClassVar
+
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -19,7 +21,8 @@ FACE_SHAPE = (3, 64, 64)
 
 
 class GlowCode(Pixels):
-    steps, tolerance = 200, 1e-4
+    steps, tolerance, warm_start = 200, 1e-4, True
+    _needs: ClassVar = {"weights": True}
     volume = 0.6  # the share of the flow's log determinant in the penalty: 0 is the code's norm, 1 the density
 
     def __init__(self, problem: Problem) -> None:

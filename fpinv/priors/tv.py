@@ -56,6 +56,8 @@ class Variation:
 
 
 class TotalVariation(Pixels):
+    warm_start = True
+
     def __init__(self, problem: Problem) -> None:
         variation = Variation(problem)
         roughness = (2 * torch.pi * frequencies(problem.misfit.optics.shape, problem.device)).square().clamp_max(6)

@@ -12,7 +12,7 @@ from numpy import fft
 
 from fpinv.files import replacing
 from fpinv.io.ome import shrunk
-from fpinv.solution import Solution
+from fpinv.result import Result
 
 PANEL_INCHES, DPI = 4.6, 100
 LARGEST_SIDE = 1024
@@ -80,7 +80,7 @@ def draw_leds(axes: Axes, sines: np.ndarray, na: float, title: str) -> None:
     axes.set_title(title, y=1)
 
 
-def draw_report(result: Solution, path: Path) -> None:
+def draw_report(result: Result, path: Path) -> None:
     summary = result.summary
     factor = -(-max(result.stored_field.shape[:2]) // LARGEST_SIDE)
     field = np.concatenate(list(shrunk(result.stored_field, factor)))
@@ -89,12 +89,12 @@ def draw_report(result: Solution, path: Path) -> None:
         f"{summary['name'][-60:]}: {summary.get('prior') or summary['method']}, {summary['steps']} steps "
         f"({summary['stop_reason']}), residual {summary['residual']:.3g}{scored}"
     )
-    figure, axes = panels(2, 4 if result.microscopes else 3, title)
-    limits = None if result.microscopes else (0.0, float(field.max()))
+    figure, axes = panels(2, 4 if result.fits else 3, title)
+    limits = None if result.fits else (0.0, float(field.max()))
     show(axes[0], np.abs(field), "amplitude", limits, bar=True)
     centre = result.centre_frame[:: max(1, factor // result.upsample), :: max(1, factor // result.upsample)]
-    show(axes[2], centre, "centre frame" if result.microscopes else "bright-field samples, filled in", limits)
-    if result.microscopes:
+    show(axes[2], centre, "centre frame" if result.fits else "bright-field samples, filled in", limits)
+    if result.fits:
         _draw_microscope(result, field, axes, factor)
     elif result.truth is not None:
         show(axes[1], np.abs(result.truth), "truth", limits)
@@ -114,7 +114,7 @@ def draw_report(result: Solution, path: Path) -> None:
     save(figure, path)
 
 
-def _draw_spectrum(result: Solution, axes: Axes) -> None:
+def _draw_spectrum(result: Result, axes: Axes) -> None:
     rows, columns = (
         slice(max(0, (length - LARGEST_SIDE) // 2), (length + LARGEST_SIDE) // 2)
         for length in result.stored_field.shape[:2]
@@ -127,7 +127,7 @@ def _draw_spectrum(result: Solution, axes: Axes) -> None:
     axes.set_aspect(middle.shape[1] / middle.shape[0])
 
 
-def _draw_microscope(result: Solution, field: np.ndarray, axes: list[Axes], factor: int) -> None:
+def _draw_microscope(result: Result, field: np.ndarray, axes: list[Axes], factor: int) -> None:
     lens, leds = result.setup.microscope
     phase = np.angle(field if field.ndim == 2 else field[..., 1])
     lit = np.abs(field if field.ndim == 2 else field[..., 1])
@@ -159,7 +159,7 @@ def _draw_microscope(result: Solution, field: np.ndarray, axes: list[Axes], fact
         result.corrected_setup.microscope[0].na,
         "LEDs: + stated, red found",
     )
-    doubted = np.flatnonzero(result.microscopes[len(result.microscopes) // 2].trust < 0.02)
+    doubted = np.flatnonzero(result.fits[len(result.fits) // 2].trust < 0.02)
     axes[-1].plot(
         doubted, np.log10(result.frame_residuals[doubted] + 1e-30), "x", color="tab:red", label="all but ignored"
     )

@@ -1,40 +1,48 @@
 """`copram` and `block-copram` (Jagatap et al., 2018): alternate a phase estimate with CoSaMP."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy.fft import dct
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from fpinv.errors import InputError
 from fpinv.physics.optics import squared_norm
 from fpinv.problem import Problem, per_item
-from fpinv.solvers.driver import Step
+from fpinv.solvers import Method, Needs
+from fpinv.solvers.driver import Monitor, Step
 from fpinv.solvers.projections import root_mean_square
 
 
-class CoPRAM(Step):
+@dataclass(frozen=True)
+class CoPRAM(Method):
     """A step is one round of CoSaMP; every `inner` steps the phases are estimated again."""
 
-    outer = 10
-    inner = 10
-    conjugate_steps = 5
-    sparsity = 0.25
-    block = 1
-    basis = "pixel"  # or "dct"
+    outer: int = 10
+    inner: int = 10
+    conjugate_steps: int = 5
+    sparsity: float = 0.25
+    block: int = 1
+    basis: str = "pixel"  # or "dct"
+    needs = Needs(complex=False, calibrated=False, light=True)
 
-    def __init__(self, problem: Problem, steps: int | None = None) -> None:
-        self.misfit = problem.misfit
-        super().__init__(
-            root_mean_square(self.misfit.data, problem), self.outer * self.inner if steps is None else steps
-        )
+    def step(self, problem: Problem, monitor: Monitor) -> Step:
         if self.basis not in ("pixel", "dct"):
             raise InputError(f"unknown basis {self.basis!r}; choose pixel or dct")
+        return _CoSaMP(self, problem)
+
+
+class _CoSaMP(Step):
+    def __init__(self, method: CoPRAM, problem: Problem) -> None:
+        from scipy.fft import dct  # slow to import
+
+        self.method, self.misfit = method, problem.misfit
+        super().__init__(root_mean_square(self.misfit.data, problem), problem.steps_or(method.outer * method.inner))
         self.transforms = [
             torch.from_numpy(dct(np.eye(length), norm="ortho", axis=0)).to(self.estimate)
-            for length in (problem.shape[2:] if self.basis == "dct" else ())
+            for length in (problem.shape[2:] if method.basis == "dct" else ())
         ]
         self.coefficients = self.analyse(self.estimate).clone()
         self.target = self.measure(self.coefficients)
@@ -57,30 +65,31 @@ class CoPRAM(Step):
 
     def largest(self, coefficients: Tensor, share: float) -> Tensor:
         """A mask of the `share` of the blocks with the most energy, in each of (batch, channel, rows, columns)."""
-        energy = avg_pool2d(coefficients.square(), self.block, ceil_mode=True)
+        energy = avg_pool2d(coefficients.square(), self.method.block, ceil_mode=True)
         kept = math.ceil(min(share, 1) * energy[0, 0].numel())
         mask = energy >= energy.flatten(2).topk(kept).values[..., -1:, None]
-        mask = mask[:, :, :, None, :, None].expand(-1, -1, -1, self.block, -1, self.block).flatten(4).flatten(2, 3)
+        mask = (
+            mask[:, :, :, None, :, None]
+            .expand(-1, -1, -1, self.method.block, -1, self.method.block)
+            .flatten(4)
+            .flatten(2, 3)
+        )
         return mask[..., : coefficients.shape[2], : coefficients.shape[3]]
 
     @torch.no_grad()
     def __call__(self) -> None:
         solution, fields = self.coefficients.clone(), self.measure(self.coefficients)
         rephased = fields.sgn() * self.misfit.data.amplitudes
-        torch.where(self.count % self.inner == 0, rephased, self.target, out=self.target)
+        torch.where(self.count % self.method.inner == 0, rephased, self.target, out=self.target)
         residual = self.correlate(self.target - fields)
-        support = self.largest(residual, 2 * self.sparsity) | (solution != 0)
+        support = self.largest(residual, 2 * self.method.sparsity) | (solution != 0)
         direction = residual = residual * support
-        for _ in range(self.conjugate_steps):
+        for _ in range(self.method.conjugate_steps):
             curved = self.correlate(self.measure(direction)) * support
             before = per_item(squared_norm(residual))
             length = before / ((direction * curved).sum((1, 2, 3), keepdim=True) + 1e-30)
             solution, residual = solution + length * direction, residual - length * curved
             direction = residual + per_item(squared_norm(residual)) / (before + 1e-30) * direction
-        self.coefficients.copy_(solution * self.largest(solution, self.sparsity))
+        self.coefficients.copy_(solution * self.largest(solution, self.method.sparsity))
         self.estimate.copy_(self.synthesise(solution).abs())
         self.loss.copy_(self.misfit(self.estimate))
-
-
-class BlockCoPRAM(CoPRAM):
-    block = 4

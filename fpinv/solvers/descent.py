@@ -1,7 +1,9 @@
-"""Minimising misfit plus penalty over a generator prior's parameters."""
+"""Minimising misfit plus penalty over a prior's parameters."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -10,7 +12,8 @@ from fpinv.errors import InputError
 from fpinv.physics.optics import squared_norm
 from fpinv.priors import Prior
 from fpinv.problem import Problem, per_item
-from fpinv.solvers.driver import Step
+from fpinv.solvers import Method, Needs
+from fpinv.solvers.driver import Monitor, Step
 from fpinv.solvers.lbfgs import BatchedLBFGS
 
 WARMUP = 0.03  # share of Adam's steps
@@ -18,15 +21,52 @@ HELD_OUT = 0.03  # share of the samples
 PATIENCE = 0.25  # share of the steps
 
 
-def descend(problem: Problem, prior: Prior, steps: int | None = None) -> Step:
+@dataclass(frozen=True)
+class Descent(Method):
+    """Its settings are the class attributes of its prior."""
+
+    prior: type[Prior]
+    changes: tuple[tuple[str, Any], ...] = ()
+    role = "prior"
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(**self.prior._needs)
+
+    @property
+    def code(self) -> Any:
+        return self.prior
+
+    def build(self, *arguments: Any) -> Prior:
+        kind = type(self.prior.__name__, (self.prior,), dict(self.changes)) if self.changes else self.prior
+        return kind(*arguments)
+
+    def step(self, problem: Problem, monitor: Monitor) -> Step:
+        return descend(problem, self.build(problem))
+
+    def settings(self) -> dict[str, type]:
+        return {
+            key: type(value)
+            for base in reversed(self.prior.__mro__)
+            if not base.__module__.startswith("torch")
+            for key, value in vars(base).items()
+            if not key.startswith("_") and key != "warm_start" and isinstance(value, int | float | str)
+        }
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        return replace(self, changes=(*self.changes, *settings.items()))
+
+
+def descend(problem: Problem, prior: Prior) -> Step:
     """The step that suits `prior`."""
     kinds = {"lbfgs": QuasiNewton, "adam": EarlyStopping if prior.stops_early else Adam}
     if prior.optimiser not in kinds:
         raise InputError(f"unknown optimiser {prior.optimiser!r}; choose adam or lbfgs")
-    return kinds[prior.optimiser](problem, prior, prior.steps if steps is None else steps)
+    steps = problem.effort.steps if prior.steps is None else prior.steps
+    return kinds[prior.optimiser](problem, prior, problem.steps_or(steps))
 
 
-class _Descent(Step):
+class _DescentStep(Step):
     def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
         self.prior, self.capturable = prior.to(problem.device), prior.capturable
         self.misfit: Callable[[Tensor], Tensor] = problem.misfit
@@ -58,7 +98,7 @@ class _Descent(Step):
         return image.detach(), loss.detach(), list(gradients)
 
 
-class QuasiNewton(_Descent):
+class QuasiNewton(_DescentStep):
     """Stops when steps no longer move the object by `prior.tolerance` of its norm."""
 
     def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
@@ -66,7 +106,8 @@ class QuasiNewton(_Descent):
         if any(parameter.shape[:1] != problem.shape[:1] for parameter in self.parameters):
             raise InputError("lbfgs needs parameters whose first axis is the batch; use adam for this prior")
         self.optimiser = BatchedLBFGS(self.parameters, steps)
-        self.pace = torch.full_like(self.loss, 4 * prior.tolerance)
+        self.tolerance = problem.effort.tolerance if prior.tolerance is None else prior.tolerance
+        self.pace = torch.full_like(self.loss, 4 * self.tolerance)
 
     def __call__(self) -> None:
         if self.count.is_cpu and self.count == self.steps - 1:  # a GPU's steps must all be alike
@@ -76,17 +117,17 @@ class QuasiNewton(_Descent):
         else:
             image, loss, gradients = self.evaluate()
             accepted = self.optimiser.step(loss, gradients)
-        self.pace.lerp_(self.gain(image).nan_to_num(1).clamp_max(8 * self.prior.tolerance), 0.3)
+        self.pace.lerp_(self.gain(image).nan_to_num(1).clamp_max(8 * self.tolerance), 0.3)
         torch.where(per_item(accepted), image, self.estimate, out=self.estimate)
         self.loss.copy_(self.optimiser.loss)
-        self.done.copy_(self.pace < self.prior.tolerance)
+        self.done.copy_(self.pace < self.tolerance)
 
     def gain(self, image: Tensor) -> Tensor:
         """What (batch,) the step to `image` (batch, channel, rows, columns) achieved, in the tolerance's unit."""
         return (squared_norm(image - self.estimate) / squared_norm(image)).sqrt()
 
 
-class Adam(_Descent):
+class Adam(_DescentStep):
     """The rate warms up, then falls along a cosine. The answer is the iterate with the lowest loss."""
 
     def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:

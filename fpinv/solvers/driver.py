@@ -5,22 +5,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 import torch
 from torch import Tensor
 
 from fpinv.devices import Replay
 from fpinv.problem import per_item
+from fpinv.result import StopReason
 
 GPU_STEPS_PER_LOOK = 10  # looking at the state waits for the GPU
-
-
-class StopReason(StrEnum):
-    MAX_STEPS = "max_steps"
-    CONVERGED = "converged"
-    DIVERGED = "diverged"
-    INTERRUPTED = "interrupted"
 
 
 class Step:
@@ -33,6 +26,7 @@ class Step:
         """`start` is the first object (batch, channel, rows, columns); `steps` is the most that will be taken."""
         self.steps = steps
         self.estimate = start.detach().clone()  # the answer, were the solve to stop now
+        self.maps: dict[str, Tensor] = {}  # real images of the same shape, which are saved beside it by name
         self.loss = torch.zeros(len(start), device=start.device)
         self.done = torch.zeros(len(start), dtype=torch.bool, device=start.device)
         self.count = torch.zeros(1, dtype=torch.long, device=start.device)  # steps taken; the driver advances it
@@ -100,7 +94,8 @@ class Outcome:
     estimate: Tensor  # (batch, channel, rows, columns)
     losses: list[Tensor]  # for each item, (the steps that it took,)
     reasons: list[StopReason]
-    aberration: Tensor | None
+    aberration: Tensor | None = None
+    maps: dict[str, Tensor] = field(default_factory=dict)  # each of the estimate's shape
 
 
 def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
@@ -142,4 +137,4 @@ def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
         for failed, running in zip(diverged.tolist(), active.tolist(), strict=True)
     ]
     losses = [each[:count] for each, count in zip(history.T.cpu(), taken.tolist(), strict=True)]
-    return Outcome(answer, losses, reasons, step.aberration)
+    return Outcome(answer, losses, reasons, step.aberration, step.maps)

@@ -5,6 +5,9 @@ estimates the posterior mean, which has a lower squared error than any one of th
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,33 +17,48 @@ from fpinv.physics.optics import to_image, to_spectrum
 from fpinv.priors import Denoiser
 from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
-from fpinv.solvers.driver import Step
+from fpinv.solvers import Method, Needs
+from fpinv.solvers.driver import Monitor, Step
 
 ROUNDS, ROUND_PIXELS = (40, 300), 9_000_000  # small images get more rounds, as they can afford them
 NOISE_FLOOR = 1e-4
-CALM_BELOW = 0.003  # with less noise than this there is little to average, and sampling only slows the descent
+QUIET_BELOW = 0.003  # with less noise than this there is little to average, and sampling only slows the descent
 
 
-class PlugAndPlay(Step):
-    first_sigma = 0.2  # the denoiser's level in the first round
-    fit_steps = 4  # gradient steps in each round
+@dataclass(frozen=True)
+class PlugAndPlay(Method):
+    denoiser: Denoiser | Callable[[Problem], Denoiser]  # or what loads one for a problem
+    first_sigma: float = 0.2  # the denoiser's level in the first round
+    fit_steps: int = 4  # gradient steps in each round
+    role = "prior"
 
-    def __init__(self, problem: Problem, denoiser: Denoiser, steps: int | None = None) -> None:
+    @property
+    def needs(self) -> Needs:
+        return Needs(weights=not isinstance(self.denoiser, Denoiser))
+
+    @property
+    def code(self) -> Any:
+        return self.denoiser
+
+    def step(self, problem: Problem, monitor: Monitor) -> Step:
+        return _Round(self, problem, self.denoiser if isinstance(self.denoiser, Denoiser) else self.denoiser(problem))
+
+
+class _Round(Step):
+    def __init__(self, method: PlugAndPlay, problem: Problem, denoiser: Denoiser) -> None:
         affordable = min(ROUNDS[1], max(ROUNDS[0], ROUND_PIXELS // problem.guess[0, 0].numel()))
-        super().__init__(
-            problem.guess, (ROUNDS[0] if problem.dtype.is_complex else affordable) if steps is None else steps
-        )
+        super().__init__(problem.guess, problem.steps_or(ROUNDS[0] if problem.fitted else affordable))
         self.misfit, self.denoiser, self.capturable = problem.misfit, denoiser, denoiser.batched
-        self.planes = Planes(problem.guess, grey=False)
+        self.fit_steps, self.planes = method.fit_steps, Planes(problem.guess, grey=False)
         self.curvature = torch.fft.fftshift(problem.misfit.curvature(), (-2, -1))
         self.variance = 0.82 * problem.strength * (problem.noise**2 + NOISE_FLOOR**2)
-        calm = 1 / (1 + (problem.noise / CALM_BELOW) ** 2)
-        self.momentum, self.agitation = per_item(0.35 + 0.2 * calm), 1 - 0.7 * calm
-        self.blend = per_item((1 - calm) / 2)  # under noise, the denoised image is as good a sample as the fitted one
-        annealed = (self.steps * (0.2 + 0.45 * calm)).round().clamp_min(1)
+        quiet = 1 / (1 + (problem.noise / QUIET_BELOW) ** 2)
+        self.momentum, self.injected = per_item(0.35 + 0.2 * quiet), 1 - 0.7 * quiet
+        self.blend = per_item((1 - quiet) / 2)  # under noise, the denoised image is as good a sample as the fitted one
+        annealed = (self.steps * (0.2 + 0.45 * quiet)).round().clamp_min(1)
         rounds = torch.arange(self.steps, device=problem.device)[:, None]
-        last = 0.003 - 0.0013 * calm + (0.8 if problem.dtype.is_complex else 0.27) * problem.noise
-        first = 3 * last if problem.dtype.is_complex else self.first_sigma  # a field's start is close already
+        last = 0.003 - 0.0013 * quiet + (0.8 if problem.fitted else 0.27) * problem.noise
+        first = 3 * last if problem.fitted else method.first_sigma
         self.sigmas = first * (last / first) ** (rounds / annealed).clamp_max(1)
         self.shares = 1 / (rounds - annealed + 1).clamp_min(1)  # of each round in the running mean
         self.denoised = problem.guess.clone()
@@ -62,7 +80,7 @@ class PlugAndPlay(Step):
         self.estimate.lerp_(sample, per_item(self.now(self.shares)).to(image.dtype))
         noise = self.noise[self.window + self.now(self.shifts)].view(self.noise_shape).repeat(len(image), 1, 1, 1)
         sigma, added = (
-            self.planes.gain * each.repeat_interleave(self.planes.count) for each in (sigma, sigma * self.agitation)
+            self.planes.gain * each.repeat_interleave(self.planes.count) for each in (sigma, sigma * self.injected)
         )
         self.denoised.copy_(self.planes.object(self.denoise(self.planes.of(image) + per_item(added) * noise, sigma)))
 

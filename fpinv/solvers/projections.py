@@ -1,6 +1,6 @@
 """Projection methods: `gs` (Zheng et al., 2013), `epry` (Ou et al., 2014) and `iera` (Holloway et al., 2016)."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,37 +8,58 @@ from torch import Tensor
 from fpinv.physics.misfit import TINY, Measurements
 from fpinv.physics.optics import power, to_image, to_spectrum
 from fpinv.problem import Problem, per_item
-from fpinv.solvers.driver import Step
+from fpinv.solvers import Method, Needs
+from fpinv.solvers.driver import Monitor, Step
 
 
-class Sequential(Step):
+@dataclass(frozen=True)
+class Sequential(Method):
     """A step is one pass over the frames, from the axis outwards. Each frame's field takes the measured amplitude,
     and its window of the spectrum takes the result."""
 
-    passes = 20
-    relaxation = 1.0  # above 1, each correction overshoots
+    passes: int = 20
+    relaxation: float = 1.0  # above 1, each correction overshoots
+    frames: frozenset[int] | None = None  # only these are visited
+    needs = Needs(calibrated=False, light=True)
 
-    def __init__(self, problem: Problem, steps: int | None = None) -> None:
-        super().__init__(problem.guess, self.passes if steps is None else steps)
+    def step(self, problem: Problem, monitor: Monitor) -> Step:
+        return _Pass(self, problem)
+
+
+@dataclass(frozen=True)
+class EPRY(Sequential):
+    """Also recovers a free complex pupil, which multiplies the stated one."""
+
+    passes: int = 40
+    pupil_rate: float = 0.1  # the published 1 roughens the pupil without end
+
+    def step(self, problem: Problem, monitor: Monitor) -> Step:
+        return _PassWithPupil(self, problem)
+
+
+class _Pass(Step):
+    def __init__(self, method: Sequential, problem: Problem) -> None:
+        super().__init__(problem.guess, problem.steps_or(method.passes))
         data, optics = problem.misfit.data, problem.misfit.optics
         self.misfit = replace(problem.misfit, data=replace(data, weights=data.weights.clamp_max(1)))
         self.spectrum, self.pupils = to_spectrum(problem.guess), optics.pupils
         middle = (torch.tensor(optics.shape) - torch.tensor(optics.pupils.shape[2:])) / 2
         radii = (optics.corners[0].cpu() - middle).norm(dim=1).view(optics.frames, -1).amin(1)
-        self.order = radii.argsort(stable=True).tolist()
+        order = radii.argsort(stable=True).tolist()
+        self.order = [frame for frame in order if method.frames is None or frame in method.frames]
         runs = map(optics.windows_of, optics.chunks(len(optics.pupils)))
         peaks = torch.cat([power(optics.pupils[:, windows]).amax((2, 3)) for windows in runs], 1)
         peaks = peaks.unflatten(1, (optics.frames, -1)).amax(2)
-        self.rates = 1 / (peaks.clamp_min(1e-6) * optics.grid[0] * optics.grid[1])
+        self.rates = -method.relaxation * (1 / (peaks.clamp_min(1e-6) * optics.grid[0] * optics.grid[1]))
 
     @torch.no_grad()
     def __call__(self) -> None:
-        optics, losses, rates = self.misfit.optics, [], -self.relaxation * self.rates
+        optics, losses = self.misfit.optics, []
         for frame in self.order:
             windows = optics.windows_of(slice(frame, frame + 1))
             crops, pupils = optics.crop(self.spectrum, windows), self.pupils_of(windows)
             loss, gradient, _ = self.misfit.compare(crops * pupils, slice(frame, frame + 1))
-            gradient = gradient * rates[:, frame, None, None, None, None]
+            gradient = gradient * self.rates[:, frame, None, None, None, None]
             optics.add(self.spectrum, windows, self.correct(crops, gradient, windows))
             losses.append(loss)
         self.loss.copy_(torch.cat(losses, 1).sum(1))
@@ -57,14 +78,10 @@ class Sequential(Step):
         return self.pupils_of(windows).conj() * corrections
 
 
-class EPRY(Sequential):
-    """Also recovers a free complex pupil, which multiplies the stated one."""
-
-    passes = 40
-    pupil_rate = 0.1  # the published 1 roughens the pupil without end
-
-    def __init__(self, problem: Problem, steps: int | None = None) -> None:
-        super().__init__(problem, steps)
+class _PassWithPupil(_Pass):
+    def __init__(self, method: EPRY, problem: Problem) -> None:
+        super().__init__(method, problem)
+        self.pupil_rate = method.pupil_rate
         self.aberration = self.pupils.new_ones(len(problem.guess), 1, *self.pupils.shape[2:])
         self.factor = self.aberration[:, None]
 
@@ -99,17 +116,24 @@ def root_mean_square(data: Measurements, problem: Problem) -> Tensor:
     return (total / problem.misfit.optics.frames).sqrt().view(problem.shape)
 
 
-class IERA(Step):
+@dataclass(frozen=True)
+class IERA(Method):
     """All frames take the measured amplitudes at once, with unmeasured pixels as zeros, as published.
     Each colour of the answer is scaled to a peak of 1."""
 
-    rounds = 10
-    damping = 2.0
+    rounds: int = 10
+    damping: float = 2.0
+    needs = Needs(complex=False, calibrated=False, light=True)
 
-    def __init__(self, problem: Problem, steps: int | None = None) -> None:
-        self.misfit = problem.misfit
+    def step(self, problem: Problem, monitor: Monitor) -> Step:
+        return _ErrorReduction(self, problem)
+
+
+class _ErrorReduction(Step):
+    def __init__(self, method: IERA, problem: Problem) -> None:
+        self.misfit, self.damping = problem.misfit, method.damping
         self.image = root_mean_square(self.misfit.data, problem)
-        super().__init__(self.image, self.rounds if steps is None else steps)
+        super().__init__(self.image, problem.steps_or(method.rounds))
         self.coverage = self.misfit.optics.coverage(self.misfit.data.weights.amax((1, 3)))
 
     @torch.no_grad()

@@ -8,26 +8,26 @@ from torch import Tensor
 from torch.nn.functional import l1_loss
 
 from fpinv.capture import MIN_SIDE
-from fpinv.microscope.checks import Design
-from fpinv.microscope.effort import Effort
-from fpinv.microscope.scene import Scene
-from fpinv.microscope.stages import descended, first_estimate, roughed_out
+from fpinv.instruments.microscope.effort import Schedule
+from fpinv.instruments.microscope.geometry import Geometry
+from fpinv.instruments.microscope.scene import Scene
+from fpinv.instruments.microscope.stages import descended, first_estimate
 from fpinv.networks.generator import HINTS, Generator, rms_unit
 from fpinv.networks.thesis import discriminator
 from fpinv.networks.unet import reduced_precision
-from fpinv.physics.leds import Grids, Microscope, Rim
+from fpinv.physics.leds import Grids, MicroscopeModel, Rim
 from fpinv.physics.optics import resample
-from fpinv.priors.evidence import evidence
-from fpinv.priors.supervised import geometry_of, smoothing
+from fpinv.priors.features import input_features
 from fpinv.priors.tv import TotalVariation
-from fpinv.problem import Polish
+from fpinv.problem import Effort
 from fpinv.setup import Setup
 from fpinv.solvers.driver import Monitor
+from fpinv.solvers.supervised import geometry_of, rough_out, smoothing
 from fpinv.training.images import augment, draw_patches, sometimes, uniform
 from fpinv.training.loop import Recipe
 from fpinv.training.recipes import SAMPLES, frozen
 
-FROM_THE_TRUTH = Effort(0, (4, 8), 3, Polish(15, 1e-4))
+FROM_THE_TRUTH = Schedule(0, (4, 8), 3, Effort(15, 1e-4))
 POOL_PIXELS = {"cpu": 2**23, "cuda": 2**26}
 
 
@@ -84,9 +84,9 @@ class RefinerRecipe(Recipe):
     def examples(self, images: Tensor) -> Tensor:
         """From images (batch, 1, size, size): the truth, a field, and its hints, as (batch, 12, size, size)."""
         setup, shape = self.setup or random_setup(), (self.size, self.size)
-        frame = (max(MIN_SIDE, -(-self.size // (Design.of(setup).upsample + int(torch.rand(()) < 0.25)))),) * 2
+        frame = (max(MIN_SIDE, -(-self.size // (Geometry.of(setup).upsample + int(torch.rand(()) < 0.25)))),) * 2
         grids, truth = Grids(frame, frame, shape), random_fields(images)
-        stated = replace(Microscope.of(setup, images.device), rim=Rim.SHARP)
+        stated = replace(MicroscopeModel.of(setup, images.device), rim=Rim.SHARP)
         stated = stated.mapped(lambda tensor: tensor.expand(len(images), *tensor.shape[1:]))
 
         def scatter(tensor: Tensor, size: float, chance: float) -> Tensor:
@@ -115,8 +115,8 @@ class RefinerRecipe(Recipe):
         fitted = replace(first_estimate(scene, grids, truth, FROM_THE_TRUTH, monitor), strength=smoothing(problem))
         fitted = descended(fitted, FROM_THE_TRUTH.polish.steps, monitor, TotalVariation)
         rough, converged = (
-            torch.cat([each.guess.real, each.guess.imag, evidence(each, before)], 1)
-            for each, before in (roughed_out(problem, monitor), (fitted, None))
+            torch.cat([each.guess.real, each.guess.imag, input_features(each, before)], 1)
+            for each, before in (rough_out(problem, monitor), (fitted, None))
         )
         return torch.cat([truth.real, truth.imag, sometimes(0.5, rough, converged)], 1).nan_to_num(0, 0, 0)
 
@@ -182,7 +182,7 @@ class ThesisRecipe(Recipe):
 
     def __init__(self, architecture: str, size: int, setup: Setup, width: int = 16) -> None:
         super().__init__()
-        upsample = Design.of(setup).upsample
+        upsample = Geometry.of(setup).upsample
         self.network, self.judges = (
             Generator(architecture, width, geometry_of(setup, upsample)),
             torch.nn.ModuleList(discriminator(width) for _ in range(2)),
@@ -195,7 +195,7 @@ class ThesisRecipe(Recipe):
         """From images (batch, 1, size, size): the targets and outputs (batch, 2, size, size), and the frames."""
         planes = torch.cat([images, images.roll(1, 0) if len(images) > 1 else images.mT], 1)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-            microscope = replace(Microscope.of(self.setup, images.device), rim=Rim.SHARP)
+            microscope = replace(MicroscopeModel.of(self.setup, images.device), rim=Rim.SHARP)
             frames = microscope.intensities(torch.polar(planes[:, :1], 2 * math.pi * planes[:, 1:]), self.grids)[:, 0]
         return 2 * planes - 1, self.network.body(frames), frames
 
@@ -214,7 +214,7 @@ class ThesisRecipe(Recipe):
     def validate(self, images: Tensor) -> tuple[dict[str, float], Tensor]:
         """Beside the errors stand those of the upsampled centre frame, and of the best constant phase."""
         targets, outputs, frames = self.generate(images)
-        inner = Microscope.of(self.setup, images.device).radii()[0].argmin()
+        inner = MicroscopeModel.of(self.setup, images.device).radii()[0].argmin()
         centre = resample(frames[:, inner, None].sqrt(), self.grids.shape).real
         amplitude, phase = (outputs - targets).abs().mean((0, 2, 3)).tolist()
         scores = {

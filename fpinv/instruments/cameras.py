@@ -1,0 +1,169 @@
+"""The camera array."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fpinv.calibration import Calibration
+from fpinv.capture import Capture
+from fpinv.devices import CPU
+from fpinv.errors import InputError
+from fpinv.instruments.inspection import Inspection, order_score
+from fpinv.instruments.radiometry import Sensor, as_amplitudes, exposures, read_checked
+from fpinv.job import Job
+from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
+from fpinv.physics.misfit import Likelihood
+from fpinv.physics.optics import Optics, Size, blur
+from fpinv.problem import Effort, Problem, WarmUp, channels_first, channels_last, per_item
+from fpinv.result import POOR_FIT_NOTE, Result
+from fpinv.setup import Cameras, Setup
+
+NATURAL_PEAKS = (0.25, 1.3)  # a scene whose peak lies here is taken to be in [0, 1] already
+POOR_FIT = 0.3  # a residual beyond what the noise explains
+HOPELESS = 0.22  # a misfit, noise and all, against a peak of 1
+EFFORT = Effort(300)
+# The smoothing starts strong, which finds the dark field's phases from afar.
+WARM_UP = (WarmUp(0.02, 25), WarmUp(0.006, 50), WarmUp(0.002, 75))
+
+
+class CameraArray:
+    complex_object = False
+
+    def reconstruct(self, captures: Sequence[Capture], job: Job) -> list[Result]:
+        options, setup = job.options, captures[0].setup
+        if options.upsample not in (None, 1) or options.tile:
+            raise InputError(
+                "a camera array's image has its frames' size and is solved whole; leave out --upsample and --tile"
+            )
+        sensors = [_sensor(capture) for capture in captures]
+        pairs = zip(sensors, captures, strict=True)
+        amplitudes = torch.stack([as_amplitudes(sensor.read(each, job.device), each.setup) for sensor, each in pairs])
+        problem, unit = camera_problem(captures, amplitudes, job.likelihood)
+        centres = channels_last(problem.guess * per_item(unit))
+        if options.noise_level is not None:
+            problem = replace(problem, noise=options.noise_level / unit)
+        if options.init is not None:
+            problem = replace(problem, guess=job.initial_image(problem.shape[1:]).abs() / per_item(unit))
+        outcome = job.solve(problem)
+        images = outcome.estimate.clamp_min(0)
+        (optics,) = self.optics(setup, captures[0].size, None, job.device)
+        squares = (optics.intensities(images).sqrt_() - amplitudes).square_()
+        error, signal = (each.nanmean((1, 2, 3, 4)) for each in (squares, amplitudes.square()))
+        poor = (error - problem.noise**2 > POOR_FIT**2 * signal) | (error > HOPELESS**2)
+        by_frame, fields = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), channels_last(images * per_item(unit))
+        maps = {name: channels_last(image * per_item(unit)) for name, image in outcome.maps.items()}
+
+        def notes(item: int) -> tuple[str, ...]:
+            if not _cameras(setup).overlap and setup.frame_count > 1:
+                return ("the pupils do not overlap, so detail beyond the central camera's is a guess",)
+            return (POOR_FIT_NOTE,) if poor[item] and job.method.needs.calibrated else ()  # a baseline may well
+
+        return [
+            Result(
+                fields[item],
+                Calibration(capture.setup),
+                centres[item],
+                outcome.losses[item].numpy(),
+                by_frame[item],
+                outcome.reasons[item],
+                residual=float((error[item] / signal[item]).sqrt()),
+                noise_level=float(problem.noise[item] * unit[item]),
+                dark_level=sensors[item].dark_level(capture),
+                maps={name: images[item] for name, images in maps.items()},
+                notes=notes(item),
+            )
+            for item, capture in enumerate(captures)
+        ]
+
+    def optics(self, setup: Setup, size: Size, upsample: int | None, device: torch.device) -> list[Optics]:
+        return [camera_optics(_cameras(setup), size, device)]
+
+    def stage(
+        self, image: np.ndarray, phase: np.ndarray | None, setup: Setup, upsample: int | None
+    ) -> tuple[np.ndarray, Size]:
+        if phase is not None or np.iscomplexobj(image):
+            raise InputError("a camera array images a real scene; leave out the phase, or use a microscope's setup")
+        return image, (image.shape[0], image.shape[1])
+
+    def predict(self, result: Result) -> Tensor:
+        scene = channels_first(result.field)
+        (optics,) = self.optics(result.setup, (scene.shape[2], scene.shape[3]), None, CPU)
+        return optics.intensities(scene)[0] * exposures(result.setup)[:, None, None]
+
+    def inspect(self, capture: Capture) -> Inspection:
+        cameras = _cameras(capture.setup)
+        amplitudes = as_amplitudes(_sensor(capture).read(capture, CPU), capture.setup)
+        centres, frames = cameras.centres()[:, ::-1] / (cameras.aperture_px / 2), amplitudes.square().nanmean(0)
+        measured = 1 - amplitudes.isnan().float().mean()
+        facts = [f"{measured:.1%} of the pixels were measured, with noise of {camera_noise(cameras, amplitudes):.3g}"]
+        in_order = order_score(frames, np.hypot(*centres.T)) > 0.6
+        mistakes = [] if in_order else ["the brightest frames are not the central ones; store them row by row"]
+        return Inspection(capture, frames.numpy(), centres, facts, mistakes)
+
+
+def _cameras(setup: Setup) -> Cameras:
+    assert setup.cameras
+    return setup.cameras
+
+
+def _sensor(capture: Capture) -> Sensor:
+    how, cameras = capture.setup.frames, _cameras(capture.setup)
+    stored, peaks = read_checked(capture)
+    if capture.frames.dtype.kind not in "ui":
+        return Sensor(saturation=how.saturation_counts or np.inf)
+
+    def dark_level(faintest: np.ndarray, values: Tensor) -> float:
+        return _level_under_amplitudes(faintest, camera_noise(cameras, values))
+
+    radii = np.hypot(*cameras.centres().T) / (cameras.aperture_px / 2)
+    return Sensor().estimate(capture, None, stored, peaks, radii, dark_level if how.values == "amplitude" else None)
+
+
+def _level_under_amplitudes(counts: np.ndarray, noise: float) -> float:
+    """The dark level of faint amplitudes (samples,), rounded to counts, whose noise has deviation `noise`.
+
+    Unlike an intensity, a dark field's amplitude is hardly ever near zero, and its own tail would pass for noise.
+    So the tail is matched to that of a Rayleigh distribution plus the noise, at the scale that fits its width.
+    """
+    random, shares = np.random.default_rng(0), [0.01, 0.2]
+    low, high = np.quantile(counts + random.uniform(-0.5, 0.5, len(counts)), shares)
+    signal, scatter = random.rayleigh(size=20_000), random.normal(0, math.hypot(noise, 0.4), 20_000)
+    scales = np.linspace(0, 2 * (high - low), 24)[:, None]
+    lows, highs = np.quantile(scales * signal + scatter, shares, axis=1)
+    dark = float(low - np.interp(high - low, np.maximum.accumulate(highs - lows), lows))
+    return dark if dark > (high - low) / 2 else 0.0  # a level that cannot be told from none is none
+
+
+def camera_problem(captures: Sequence[Capture], amplitudes: Tensor, likelihood: Likelihood) -> tuple[Problem, Tensor]:
+    """The problem of `amplitudes` (batch, channel, frames, rows, columns), and its unit (batch,), by which they are
+    divided in place."""
+    cameras, device = _cameras(captures[0].setup), amplitudes.device
+    radii = np.hypot(*cameras.centres().T)
+    if radii.min() > cameras.aperture_px / 2:
+        raise InputError(f"{captures[0].name}: no camera sees the zero frequency; check the grid and the overlap")
+    bright = amplitudes[:, :, torch.from_numpy(radii <= cameras.aperture_px / 2)]
+    counts = (~bright.isnan()).sum(2).float()
+    for capture, count in zip(captures, counts, strict=True):
+        if not count.sum((1, 2)).all():
+            raise InputError(f"{capture.name}: the central cameras measured nothing; check the order of the frames")
+    # A normalised blur fills the gaps between the samples; a far wider one fills what it leaves.
+    sigma = per_item((1 / counts.mean((1, 2, 3))).sqrt().clamp_min(1))
+    sums = bright.nansum(2)
+    mean = sums.sum((2, 3), keepdim=True) / counts.sum((2, 3), keepdim=True)
+    guess = (blur(sums, sigma) + 1e-3 / sigma**2 * mean) / (blur(counts, sigma) + 1e-3 / sigma**2)
+    peaks = guess.flatten(1).amax(1)
+    for capture, peak in zip(captures, peaks.tolist(), strict=True):
+        if not 0 < peak < np.inf:
+            raise InputError(f"{capture.name}: the central cameras saw no light; check the order of the frames")
+    unit = torch.where((peaks > NATURAL_PEAKS[0]) & (peaks < NATURAL_PEAKS[1]), 1, peaks / 0.9)
+    amplitudes /= per_item(unit)[..., None]
+    noise = torch.tensor([camera_noise(cameras, frames) for frames in amplitudes], device=device)
+    # Twins round alike, so they hide the noise that rounding adds.
+    rounded = [capture.frames.dtype.kind in "ui" and capture.setup.frames.values == "amplitude" for capture in captures]
+    noise = noise.maximum(torch.tensor(rounded, device=device) / 12**0.5 / unit)
+    misfit = camera_misfit(cameras, amplitudes, likelihood)
+    return Problem(misfit, guess / per_item(unit), noise, EFFORT, warm_up=WARM_UP), unit

@@ -1,0 +1,1 @@
+"""Finding the true microscope from the stated one."""

@@ -1,0 +1,1 @@
+"""A field that is wider than one solve."""

@@ -16,8 +16,9 @@ from fpinv.priors.untrained import DeepDecoder, DeepImagePrior
 from fpinv.solvers import Method
 from fpinv.solvers.copram import CoPRAM
 from fpinv.solvers.descent import Descent
+from fpinv.solvers.iera import IERA
 from fpinv.solvers.plug_and_play import PlugAndPlay
-from fpinv.solvers.projections import EPRY, IERA, Sequential
+from fpinv.solvers.projections import EPRY, Sequential
 from fpinv.solvers.supervised import Supervised
 from fpinv.solvers.warm_start import WarmStarted
 

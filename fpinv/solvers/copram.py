@@ -13,7 +13,7 @@ from fpinv.physics.optics import squared_norm
 from fpinv.problem import Problem, per_item
 from fpinv.solvers import Method, Needs
 from fpinv.solvers.driver import Monitor, Step
-from fpinv.solvers.projections import root_mean_square
+from fpinv.solvers.iera import root_mean_square
 
 
 @dataclass(frozen=True)

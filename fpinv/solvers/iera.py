@@ -26,7 +26,7 @@ def root_mean_square(data: Measurements, problem: Problem) -> Tensor:
 @dataclass(frozen=True)
 class IERA(Method):
     """All frames take the measured amplitudes at once, with unmeasured pixels as zeros, as published.
-    Each colour of the answer is scaled to a peak of 1."""
+    That darkens the image, so each colour of the answer is scaled to fit the measured samples."""
 
     rounds: int = 10
     damping: float = 2.0
@@ -39,16 +39,18 @@ class IERA(Method):
 class _ErrorReduction(Step):
     def __init__(self, method: IERA, problem: Problem) -> None:
         self.misfit, self.damping = problem.misfit, method.damping
-        self.image = root_mean_square(self.misfit.data, problem)
-        super().__init__(self.image, problem.steps_or(method.rounds))
+        super().__init__(root_mean_square(self.misfit.data, problem), problem.steps_or(method.rounds))
+        self.fields = self.misfit.optics.forward(self.estimate, self.misfit.data.pixels)
         self.coverage = self.misfit.optics.coverage(self.misfit.data.weights.amax((1, 3)))
 
     @torch.no_grad()
     def __call__(self) -> None:
         optics, data = self.misfit.optics, self.misfit.data
-        fields = optics.forward(self.image, data.pixels).sgn() * (data.weights * data.amplitudes)
-        self.image.copy_(
-            to_image(to_spectrum(optics.adjoint(fields, data.pixels)) / (self.coverage + self.damping)).real
-        )
-        self.estimate.copy_(self.image.abs() / self.image.abs().amax((2, 3), keepdim=True))
+        measured = data.weights * data.amplitudes
+        spectrum = to_spectrum(optics.adjoint(self.fields.sgn() * measured, data.pixels))
+        image = to_image(spectrum / (self.coverage + self.damping)).real
+        self.fields.copy_(optics.forward(image, data.pixels))
+        predicted = self.fields.abs()
+        scale = (measured * predicted).sum((2, 3), True) / (data.weights * predicted.square()).sum((2, 3), True)
+        self.estimate.copy_(scale * image.abs())
         self.loss.copy_(self.misfit(self.estimate))

@@ -10,14 +10,18 @@ if TYPE_CHECKING:
     from fpinv.errors import InputError
     from fpinv.io.captures import load
     from fpinv.io.results import load_result
+    from fpinv.networks.catalogue import network
     from fpinv.priors import Denoiser, Prior
+    from fpinv.priors.diffusion import from_diffusers
     from fpinv.problem import Problem
+    from fpinv.report.table import Table
     from fpinv.result import Result
     from fpinv.setup import Setup
     from fpinv.simulation import simulate
     from fpinv.solvers import Method, Needs
     from fpinv.solvers.descent import Descent
     from fpinv.solvers.driver import Progress, Step
+    from fpinv.solvers.loops import Sampler, Solver
     from fpinv.solvers.warm_start import WarmStarted
     from fpinv.tools.comparison import compare
     from fpinv.tools.deepinv import to_deepinv
@@ -37,14 +41,19 @@ __all__ = [
     "Problem",
     "Progress",
     "Result",
+    "Sampler",
     "Setup",
+    "Solver",
     "Step",
+    "Table",
     "WarmStarted",
     "compare",
+    "from_diffusers",
     "inspect",
     "load",
     "load_result",
     "measure_resolution",
+    "network",
     "simulate",
     "solve",
     "solve_into",
@@ -64,14 +73,19 @@ _MODULES = {
     "Problem": "problem",
     "Progress": "solvers.driver",
     "Result": "result",
+    "Sampler": "solvers.loops",
     "Setup": "setup",
+    "Solver": "solvers.loops",
     "Step": "solvers.driver",
+    "Table": "report.table",
     "WarmStarted": "solvers.warm_start",
     "compare": "tools.comparison",
+    "from_diffusers": "priors.diffusion",
     "inspect": "tools.inspection",
     "load": "io.captures",
     "load_result": "io.results",
     "measure_resolution": "tools.resolution",
+    "network": "networks.catalogue",
     "simulate": "simulation",
     "solve": "api",
     "solve_into": "tools.folders",

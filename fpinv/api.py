@@ -1,7 +1,7 @@
 """`fpinv.solve`: captures in, results out."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
@@ -38,7 +38,7 @@ def solve(
 
     `prior` is a name, a `Prior` subclass, a `Denoiser` or a `Method`. `callback` gets each step's `Progress`.
     The other options are the fields of `Options`: method, device, seed, steps, weights, calibrate, upsample,
-    noise_level, strength, init, tile, work_folder and settings.
+    noise_level, strength, init, tile, work_folder, settings and loss.
     """
     several = isinstance(captures, list | tuple)
     loaded = [
@@ -52,8 +52,13 @@ def solve(
 
 def solve_each(captures: Sequence[Capture], options: Options, monitor: Monitor) -> Iterator[tuple[int, Result]]:
     """Each result with its capture's index, as soon as its batch is solved."""
+    kinds = {instrument_of(capture.setup).complex_object for capture in captures}
+    yield from run_jobs(captures, {kind: Job.of(options, kind, monitor) for kind in kinds})
+
+
+def run_jobs(captures: Sequence[Capture], jobs: Mapping[bool, Job]) -> Iterator[tuple[int, Result]]:
+    """As `solve_each`, given a job for real objects, for complex ones, or for both."""
     instruments = [instrument_of(capture.setup) for capture in captures]
-    jobs = {kind: Job.of(options, kind, monitor) for kind in {each.complex_object for each in instruments}}
     for capture, instrument in zip(captures, instruments, strict=True):
         _check_truth(capture, instrument.complex_object)
     kinds = ((each.size, len(each.channels), each.setup.frame_count, each.setup.cameras) for each in captures)
@@ -99,10 +104,11 @@ def _finish(result: Result, capture: Capture, job: Job, seconds: float) -> Resul
             f"{capture.name}: {job.name} diverged after {len(result.losses)} steps: its image or its loss "
             f"is no longer finite; check the {job.method.role}, or {remedy}"
         )
+    unit = result.findings.get("unit")
     return replace(
         result,
         run=Run(capture.name, job.method.role, job.name, job.device.type, seconds, job.options.described()),
-        findings={**result.findings, **({} if capture.truth is None else scores(result.field, capture.truth))},
+        findings={**result.findings, **({} if capture.truth is None else scores(result.field, capture.truth, unit))},
         notes=(*capture.notes, *result.notes),
         truth=capture.truth,
     )

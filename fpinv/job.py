@@ -1,31 +1,33 @@
 """Options made ready for an instrument: the method that they ask for, its device, and who follows it."""
 
-import json
 import os
-import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from fpinv.devices import choose_device
 from fpinv.errors import InputError, first_line
+from fpinv.fingerprint import fingerprint
 from fpinv.io.images import read_image
-from fpinv.methods import METHODS, automatic, find_method
-from fpinv.networks.weights import weights_file
+from fpinv.methods import METHODS, automatic, can_share_start, find_method, imported, started
+from fpinv.networks.weights import SHIPPED, weights_file
 from fpinv.options import Options
 from fpinv.physics.misfit import LIKELIHOODS, Likelihood
 from fpinv.physics.optics import resample
-from fpinv.priors import Denoiser
+from fpinv.physics.plain_loss import PlainLoss
 from fpinv.problem import Problem, channels_first
 from fpinv.solvers import Method
 from fpinv.solvers.driver import Monitor, Outcome
 
-REVISION = 3  # raised when defaults change, so that finished tiles and solves are not mixed with new ones
+# Options that change no result, or that count by what they have become.
+UNCOUNTED = ("prior", "method", "loss", "settings", "device", "work_folder", "shared", "weights", "init")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,6 @@ class Job:
     likelihood: Likelihood
     device: torch.device
     monitor: Monitor
-    nonce: bytes = field(default_factory=lambda: os.urandom(8))
 
     @classmethod
     def of(cls, options: Options, complex_object: bool, monitor: Monitor) -> "Job":
@@ -55,11 +56,16 @@ class Job:
             trained = ", ".join(name for name, known in METHODS.items() if known.needs.weights)
             raise InputError(f"{name} takes no weights; use --prior {trained}")
         settings = dict(options.settings)
-        if (likelihood := settings.pop("likelihood", "amplitude")) not in LIKELIHOODS:
-            raise InputError(f"unknown likelihood {likelihood!r}; choose {' or '.join(LIKELIHOODS)}")
+        stated = settings.pop("likelihood", "amplitude")
+        likelihood = _likelihood(options.loss or stated)
+        if "warm_start" in settings:
+            warm = _checked({"warm_start": settings.pop("warm_start")}, {"warm_start": bool}, name, own)["warm_start"]
+            if warm and not can_share_start(method):
+                raise InputError(f"{name} has a start of its own; leave out warm_start")
+            method = started(method, warm)
         if settings:
             method = method.with_settings(_checked(settings, method.settings(), name, own))
-        return cls(options, name, method.load(options.weights_path), own, LIKELIHOODS[likelihood], device, monitor)
+        return cls(options, name, method.load(options.weights_path), own, likelihood, device, monitor)
 
     def pose(self, problem: Problem) -> Problem:
         """An instrument's problem, with what the options say of it."""
@@ -92,19 +98,36 @@ class Job:
         resized = resample(image, (shape[1], shape[2]))
         return (resized if image.is_complex() else resized.real).to(self.device)
 
-    def fingerprint(self) -> int:
-        """Changes with the options, the weights, and the code of a user's own prior."""
-        described = self.options.described() | {"device": None, "work_folder": None, "shared": None}
-        checksum = zlib.crc32(json.dumps([REVISION, self.name, described]).encode())
-        if self.options.weights:
-            checksum = zlib.crc32(weights_file(self.options.weights).read_bytes(), checksum)
-        if not self.own:
-            return checksum
-        # Its source file is all that can be known of it; without one, it never counts as unchanged.
-        code = self.method.code
-        compiled = getattr(code.function if isinstance(code, Denoiser) else code.__init__, "__code__", None)
-        source = Path(compiled.co_filename) if compiled else None
-        return zlib.crc32(source.read_bytes() if source and source.is_file() else self.nonce, checksum)
+    @cached_property
+    def identity(self) -> str | None:
+        """Of all that a result depends on but its capture: options, start, weights and code. None if some of that
+        cannot be known."""
+        options = self.options
+        values = {each.name: getattr(options, each.name) for each in fields(options) if each.name not in UNCOUNTED}
+        init = Path(options.init) if isinstance(options.init, str) else options.init
+        weights = options.weights_path if self.own or not options.weights else weights_file(options.weights)
+        shipped = SHIPPED if self.own or self.method.needs.weights else None
+        return fingerprint(values, self.method, self.likelihood, init, weights, shipped)
+
+    def fingerprint(self) -> str:
+        """Names finished tiles. Where the `identity` is not known, no other job has this name."""
+        return self.identity or self._nonce
+
+    @cached_property
+    def _nonce(self) -> str:
+        drawn = [os.urandom(12).hex()]
+        if self.options.shared and dist.is_initialized():
+            dist.broadcast_object_list(drawn)
+        return drawn[0]
+
+
+def _likelihood(asked: Any) -> Likelihood:
+    if isinstance(asked, str) and asked in LIKELIHOODS:
+        return LIKELIHOODS[asked]
+    function = imported(asked, "loss") if isinstance(asked, str) and ":" in asked else asked
+    if not callable(function):
+        raise InputError(f"unknown likelihood {asked!r}; choose {', '.join(LIKELIHOODS)}, or module:function")
+    return PlainLoss(function)
 
 
 def _checked(settings: Mapping[str, Any], types: Mapping[str, type], name: str, own: bool) -> dict[str, Any]:
@@ -112,7 +135,7 @@ def _checked(settings: Mapping[str, Any], types: Mapping[str, type], name: str, 
     checked: dict[str, Any] = {}
     for key, value in settings.items():
         if key not in types:
-            raise InputError(f"{name} has no setting {key!r}; it has likelihood, {', '.join(types)}")
+            raise InputError(f"{name} has no setting {key!r}; it has {', '.join(['likelihood', 'warm_start', *types])}")
         try:
             checked[key] = TypeAdapter(types[key], config={"allow_inf_nan": False}).validate_python(value)
         except ValidationError as error:

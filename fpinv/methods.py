@@ -1,5 +1,6 @@
 """The names of the priors and the baselines."""
 
+import inspect
 import pkgutil
 import runpy
 import sys
@@ -16,30 +17,47 @@ from fpinv.priors.untrained import DeepDecoder, DeepImagePrior
 from fpinv.solvers import Method
 from fpinv.solvers.copram import CoPRAM
 from fpinv.solvers.descent import Descent
+from fpinv.solvers.diffusion import Diffusion
 from fpinv.solvers.iera import IERA
+from fpinv.solvers.loops import Solver
 from fpinv.solvers.plug_and_play import PlugAndPlay
 from fpinv.solvers.projections import EPRY, Sequential
 from fpinv.solvers.supervised import Supervised
-from fpinv.solvers.warm_start import WarmStarted
+from fpinv.solvers.warm_start import Guess, WarmStarted
 
 
 def as_method(asked: Any) -> Method:
-    """From a method or its class, a `Prior` subclass, a `Denoiser`, or the "module:name" of any of these."""
-    found = _imported(asked) if isinstance(asked, str) else asked
+    """From a method or its class, a `Prior` subclass, a `Denoiser`, a generator function, or the "module:name" of
+    any of these. All get the same start, unless they ask otherwise."""
+    found = imported(asked, "prior") if isinstance(asked, str) else asked
     if isinstance(found, type) and issubclass(found, Prior):
-        return WarmStarted(Descent(found)) if found.warm_start else Descent(found)
-    if isinstance(found, type) and issubclass(found, Method):
-        return found()
-    if isinstance(found, Denoiser):
-        return PlugAndPlay(found)
-    if isinstance(found, Method):
-        return found
-    raise InputError(
-        f"a prior must be a subclass of fpinv.Prior, an fpinv.Denoiser or an fpinv.Method, not {first_line(found)}"
-    )
+        found = Descent(found)
+    elif isinstance(found, type) and issubclass(found, Method):
+        found = found()
+    elif isinstance(found, Denoiser):
+        found = PlugAndPlay(found)
+    elif inspect.isgeneratorfunction(found):
+        found = Solver(found)
+    if not isinstance(found, Method):
+        raise InputError(
+            "a prior must be a subclass of fpinv.Prior, an fpinv.Denoiser, an fpinv.Method or a function that yields "
+            f"objects, not {first_line(found)}"
+        )
+    return started(found, isinstance(found, WarmStarted) or (found.needs.warm_start and can_share_start(found)))
+
+
+def can_share_start(method: Method) -> bool:
+    return method.needs.calibrated and not method.needs.own_start
+
+
+def started(method: Method, warm: bool) -> Method:
+    """With the warm start, or without it."""
+    bare = method.method if isinstance(method, WarmStarted) else method
+    return WarmStarted(bare) if warm else bare
 
 
 METHODS: dict[str, Method] = {
+    "start": as_method(Guess),
     "none": as_method(Pixels),
     "tv": as_method(TotalVariation),
     "dip": as_method(DeepImagePrior),
@@ -47,6 +65,7 @@ METHODS: dict[str, Method] = {
     "glow": as_method(GlowCode),
     "dcgan": as_method(DCGANCode),
     "denoiser": WarmStarted(PlugAndPlay(trained_denoiser)),
+    "diffusion": as_method(Diffusion),
     "supervised": Supervised(),
     "iera": IERA(),
     "copram": CoPRAM(),
@@ -75,7 +94,8 @@ def find_method(asked: Any, role: str) -> tuple[str, Method]:
     return next((name for name, known in METHODS.items() if known == method), own_name), method
 
 
-def _imported(asked: str) -> Any:
+def imported(asked: str, role: str) -> Any:
+    """What "module:name" or "file.py:name" stands for."""
     source, _, name = asked.rpartition(":")
     try:
         if source.endswith(".py"):
@@ -84,4 +104,4 @@ def _imported(asked: str) -> Any:
             sys.path.append("")  # a console script does not look in the working folder
         return pkgutil.resolve_name(asked)
     except Exception as error:
-        raise InputError(f"cannot load prior {asked}: {type(error).__name__}: {first_line(error)}") from error
+        raise InputError(f"cannot load {role} {asked}: {type(error).__name__}: {first_line(error)}") from error

@@ -32,6 +32,7 @@ class Options:
     work_folder: str | Path | None = None  # where finished tiles wait, so that a run can be resumed
     settings: Mapping[str, Any] = field(default_factory=dict)
     shared: bool = False  # whether all of torch.distributed's processes make this same call, and share its tiles
+    loss: Any = None  # "amplitude", "poisson", a function of predicted and measured amplitudes, or its "module:name"
 
     def __post_init__(self) -> None:
         if self.method and self.prior != "auto":

@@ -217,7 +217,7 @@ def test_compare_writes_its_tables_and_resumes(run, tmp_path):
     ]
     first = run(*arguments)
     rows = list(csv.DictReader((tmp_path / "out/compare/scores.csv").read_text().splitlines()))
-    assert len(rows) == 9
+    assert len(rows) == 12  # with the start
     assert rows[0]["image"] == "'=1+$a_$"
     assert all(float(tv["psnr"]) > float(iera["psnr"]) + 8 for iera, tv in zip(rows[:3], rows[3:6], strict=True))
     assert {"table.md", "curves.png", "grid.png"} <= {path.name for path in (tmp_path / "out/compare").iterdir()}

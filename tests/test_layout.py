@@ -7,7 +7,19 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "fpinv"
 LAYERS = [
-    *("errors", "files", "devices", "options", "setup", "capture", "physics", "calibration", "result", "problem"),
+    *(
+        "errors",
+        "files",
+        "fingerprint",
+        "devices",
+        "options",
+        "setup",
+        "capture",
+        "physics",
+        "calibration",
+        "result",
+        "problem",
+    ),
     *("networks", "priors", "solvers", "io", "report", "methods", "job", "instruments", "training"),
     *("simulation", "samples", "api", "tools", "cli"),
 ]

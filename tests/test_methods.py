@@ -19,19 +19,24 @@ def test_a_built_in_prior_is_the_same_by_name_and_as_an_object(request, name):
     assert all(np.array_equal(other.field, by_name.field) and other.summary["prior"] == "tv" for other in others)
 
 
-def test_a_user_s_prior_can_have_the_warm_start(face):
+def test_a_user_s_prior_has_the_warm_start_unless_it_declines(face):
     cold, warm = (
         fpinv.solve(face, prior, steps=20, settings={"rate": 1e-4})
-        for prior in (fpinv.Descent(Smooth), fpinv.WarmStarted(fpinv.Descent(Smooth)))
+        for prior in (Smooth, type("Warm", (Smooth,), {"warm_start": fpinv.Prior.warm_start}))
     )
-    assert warm.summary["prior"] == "Smooth"
+    assert warm.summary["prior"] == "Warm"
     assert warm.summary["psnr"] > cold.summary["psnr"] + 10
+
+
+def test_no_prior_means_no_start_under_one():
+    assert not isinstance(METHODS["none"], fpinv.WarmStarted)
 
 
 def test_a_method_s_maps_reach_the_files(grey, tmp_path):
     @dataclass(frozen=True)
     class Halving(fpinv.Method):
         share: float = 0.5
+        needs = fpinv.Needs(warm_start=False)
 
         def step(self, problem, monitor):
             step = fpinv.Step(problem.guess, 0)

@@ -12,13 +12,14 @@ from scipy.ndimage import gaussian_filter
 import fpinv
 from benchmarks import literal
 from fpinv import samples
+from fpinv.solvers.copram import BASES
 from fpinv.solvers.lbfgs import BatchedLBFGS
 
 CHOICES = [{"prior": name} for name in ("tv", "glow", "denoiser", "dip")] + [{"method": "copram"}]
 
 
 class Smooth(fpinv.Prior):
-    weight = 1e-3
+    weight, warm_start = 1e-3, False
 
     def __init__(self, problem):
         super().__init__()
@@ -151,7 +152,13 @@ def test_iera_equals_the_published_algorithm(grey):
         fields = frames * np.exp(1j * np.angle(np.fft.ifft2(masks * spectrum)))
         spectrum = np.fft.fft2(np.fft.ifft2((masks * np.fft.fft2(fields)).sum(0) / (masks.sum(0) + 2)).real)
     expected = abs(np.fft.ifft2(spectrum))
-    assert psnr(fpinv.solve(grey, method="iera").amplitude, expected / expected.max()) > 35
+    found = fpinv.solve(grey, method="iera").amplitude
+    assert psnr(found / found.max(), expected / expected.max()) > 35
+
+
+def test_iera_takes_its_scale_from_the_frames():
+    capture = fpinv.simulate(0.7 * samples.photographs(32)["cat"], SMALL_CAMERAS)
+    assert fpinv.solve(capture, method="iera").summary["psnr"] > 30
 
 
 @pytest.mark.parametrize("method", ["copram", "block-copram"])
@@ -163,10 +170,9 @@ def test_copram_recovers_a_sparse_scene(method):
 
 def test_copram_needs_a_transform_for_a_photograph():
     capture = fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS, ratio=0.1)
-    pixel, cosine = (
-        fpinv.solve(capture, method="copram", settings={"basis": basis}).summary["psnr"] for basis in ("pixel", "dct")
-    )
-    assert cosine > pixel + 3
+    pixel, *others = (fpinv.solve(capture, method="copram", settings={"basis": basis}) for basis in BASES)
+    assert min(each.summary["psnr"] for each in others) > pixel.summary["psnr"] + 3
+    assert np.count_nonzero(pixel.amplitude) == 32 * 32 / 4
 
 
 def test_a_prior_of_ones_own(grey):

@@ -45,6 +45,7 @@ def solve(
     strength: Annotated[float, Option(help="Multiplies the prior's weight.")] = 1.0,
     init: Annotated[Path | None, Option(help="An image to start from.")] = None,
     settings: Settings = None,
+    loss: Annotated[str | None, Option(help="amplitude, poisson or module:function.")] = None,
     tile: Annotated[
         int | None, Option(help="A tile's side in the frames' pixels. [default: up to 320, above 500]")
     ] = None,
@@ -92,6 +93,7 @@ def solve(
             init=init,
             tile=tile,
             settings=changes,
+            loss=loss,
         )
     if not finished:
         print("fpinv: interrupted; the best image so far was saved", file=sys.stderr)

@@ -1,5 +1,6 @@
 """`fpinv simulate`, `fpinv inspect` and `fpinv compare`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -49,16 +50,35 @@ def inspect(
 
 
 def compare(
-    images: Annotated[list[Path] | None, Argument(help="Image files or folders. With none, bundled ones.")] = None,
-    methods: Annotated[
-        str, Option(help="Priors and baselines; name@key=value changes a setting.")
-    ] = "iera,tv,glow,auto",
-    prior: Annotated[
-        list[str] | None, Option(help="Add a prior of your own, as module:Class or file.py:Class.")
+    images: Annotated[
+        list[Path] | None,
+        Argument(help="Image files or folders, or real captures. [default: bundled images]"),
     ] = None,
-    ratios: Annotated[str, Option(help="Shares of the pixels to keep, without noise.")] = "0.01,0.02,0.03,0.05,0.1",
-    noises: Annotated[str, Option(help="Noise levels, each at --noise-ratio.")] = "0.01,0.025,0.05,0.075,0.1",
+    methods: Annotated[
+        str,
+        Option(
+            help="Priors and baselines, each as [label=]name[@key=value...]. "
+            "The usual are iera,gs,tv,glow,auto; for a microscope, gs,epry,auto,supervised."
+        ),
+    ] = "usual",
+    prior: Annotated[
+        list[str] | None, Option(help="Add a prior or a solver of your own, as module:name or file.py:name.")
+    ] = None,
+    ratios: Annotated[
+        str | None, Option(help="Shares of the pixels to keep, without noise. [default: 0.25% to 10%]")
+    ] = None,
+    noises: Annotated[str | None, Option(help="Noise levels, each at --noise-ratio. [default: 1% to 10%]")] = None,
     noise_ratio: Annotated[float, Option(help="The share of the pixels that the noisy conditions keep.")] = 0.2,
+    photons: Annotated[str, Option(help="Photons in a white pixel. [a microscope's default: 100,1000,10000]")] = "",
+    leds: Annotated[str, Option(help="Numbers of a microscope's LEDs, from the axis outwards.")] = "",
+    frames: Annotated[str, Option(help="Numbers of frames, among which all the LEDs are shared.")] = "",
+    flaws: Annotated[str, Option(help="Multiples of a lab's usual misalignment, which the solvers are not told.")] = "",
+    base: Annotated[
+        list[str] | None,
+        Option(metavar="QUANTITY=VALUE", help="What holds while another is swept. [default: photons=10000]"),
+    ] = None,
+    phase_rad: Annotated[float, Option(help="A microscope's image takes the next one as a phase of this range.")] = 1.5,
+    repeats: Annotated[int, Option(help="Draw masks, noise and flaws so many times, for error bars.")] = 1,
     setup: Annotated[
         str | None, Option(help="A setup file or preset. [default: the paper's, scaled to each image]")
     ] = None,
@@ -73,19 +93,27 @@ def compare(
     """Score methods x conditions x images, as tables and figures."""
     from fpinv.tools import comparison
 
+    pairs = (pair.partition("=") for pair in base or [])
     with progress_bar() as show:
         scores = comparison.compare(
             images,
             [name.strip() for name in methods.split(",") if name.strip()] + (prior or []),
-            numbers(ratios, "--ratios"),
-            numbers(noises, "--noises"),
+            None if ratios is None else numbers(ratios, "--ratios"),
+            None if noises is None else numbers(noises, "--noises"),
             noise_ratio,
             setup,
             output,
             progress=lambda name, done: show(name, done, ""),
+            repeats=repeats,
+            photons=numbers(photons, "--photons"),
+            leds=numbers(leds, "--leds"),
+            frames=numbers(frames, "--frames"),
+            flaws=numbers(flaws, "--flaws"),
+            base={key: next(iter(numbers(value, f"--base {key}")), math.nan) for key, _, value in pairs},
+            phase_rad=phase_rad,
             steps=steps,
             device=device,
             seed=seed,
             settings=settings_from(settings),
         )
-    print(scores, f"Open {output / 'curves.png'} and {output / 'grid.png'}", sep="\n")
+    print(scores, scores.caption, f"Open {output / 'curves.png'} and {output / 'grid.png'}", sep="\n")

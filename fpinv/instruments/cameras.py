@@ -19,6 +19,7 @@ from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.misfit import Likelihood
 from fpinv.physics.optics import Optics, Size, blur
 from fpinv.problem import Effort, Problem, WarmUp, channels_first, channels_last, per_item
+from fpinv.report.metrics import scored_truth
 from fpinv.result import POOR_FIT_NOTE, Result
 from fpinv.setup import Cameras, Setup
 
@@ -75,6 +76,7 @@ class CameraArray:
                 dark_level=sensors[item].dark_level(capture),
                 maps={name: images[item] for name, images in maps.items()},
                 notes=notes(item),
+                findings=_unit_of_truth(capture, optics, amplitudes[item], unit[item]),
             )
             for item, capture in enumerate(captures)
         ]
@@ -103,6 +105,18 @@ class CameraArray:
         in_order = order_score(frames, np.hypot(*centres.T)) > 0.6
         mistakes = [] if in_order else ["the brightest frames are not the central ones; store them row by row"]
         return Inspection(capture, frames.numpy(), centres, facts, mistakes)
+
+
+def _unit_of_truth(capture: Capture, optics: Optics, amplitudes: Tensor, unit: Tensor) -> dict[str, float]:
+    """What the truth's white measures in frames (channel, frames, rows, columns) that were divided by `unit` ().
+    No result has a part in this, so no method's wrong scale is forgiven."""
+    if capture.truth is None:
+        return {}
+    truth = channels_first(scored_truth(capture.truth, grey=len(amplitudes) == 1)).to(amplitudes.device)
+    brightest = amplitudes.nanmean((0, 2, 3)).nan_to_num(0).topk(min(5, optics.frames)).indices
+    measured, expected = amplitudes[:, brightest], optics.select(brightest).intensities(truth.abs())[0].sqrt()
+    ratio = measured.nansum(dtype=torch.float64) / expected[~measured.isnan()].sum(dtype=torch.float64)
+    return {"unit": float(unit * ratio)} if 0 < ratio < math.inf else {}
 
 
 def _cameras(setup: Setup) -> Cameras:

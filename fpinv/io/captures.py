@@ -12,6 +12,7 @@ from fpinv.errors import InputError
 from fpinv.files import written_together
 from fpinv.io import labs
 from fpinv.io.images import IMAGE_SUFFIXES, TIFF_SUFFIXES, as_array, image_files, read_image, read_pixels
+from fpinv.io.layouts import frames_of
 from fpinv.io.setups import FILE_NAME, SetupLike, read_tables, source_of, write_setup
 from fpinv.io.stacks import DiskStack, read_files, read_npy, read_tiff
 from fpinv.setup import Setup
@@ -43,7 +44,7 @@ def load(data: Any, setup: SetupLike | None = None, truth: Any = None) -> Captur
 
     file = path and (_stack_in(path) if path.is_dir() else path)
     if path is None:
-        contents = labs.Contents(as_array(data))
+        contents = labs.Contents(frames_of(as_array(data)))
     elif file is None:
         contents = labs.Contents(read_files(path, _frame_files(path, complete(None))))
     else:

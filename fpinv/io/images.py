@@ -10,6 +10,7 @@ from natsort import natsorted, ns
 from PIL import Image
 
 from fpinv.errors import InputError, reading
+from fpinv.io.layouts import colours_last
 from fpinv.io.limits import check_size
 
 TIFF_SUFFIXES = {".tif", ".tiff"}
@@ -67,7 +68,7 @@ def as_array(values: Any) -> np.ndarray:
 
 def read_image(image: Any) -> np.ndarray:
     """A file, an array or a tensor as (rows, columns) or (rows, columns, 3), with white at 1."""
-    pixels = read_pixels(Path(image)) if isinstance(image, str | Path) else as_array(image)
+    pixels = read_pixels(Path(image)) if isinstance(image, str | Path) else colours_last(as_array(image))
     if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)) or pixels.dtype.kind not in "buifc":
         raise InputError(f"an image must be numbers of shape (rows, columns[, 3]), not {pixels.dtype} {pixels.shape}")
     return unit_range(pixels)

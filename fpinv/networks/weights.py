@@ -14,17 +14,19 @@ from fpinv.files import replacing
 
 VERSION = 1
 FILE_NAME = "weights.safetensors"
+_PACKAGE = Path(__file__).parents[1]
+# Inside the package in a wheel, and beside it in a checkout.
+SHIPPED = (_PACKAGE if (_PACKAGE / "pretrained").is_dir() else _PACKAGE.parent) / "pretrained"
 
 
 def shipped(name: str) -> Path:
-    """The path of shipped weights: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    root = package if (package / "pretrained").is_dir() else package.parent
-    return root / "pretrained" / f"{name}.safetensors"
+    return SHIPPED / f"{name}.safetensors"
 
 
 def weights_file(path: str | Path) -> Path:
-    """`path`, or the weights in it if it is the folder that `fpinv train` wrote."""
+    """`path`; the weights in it, if it is the folder that `fpinv train` wrote; or the shipped ones of that name."""
+    if not Path(path).exists() and shipped(str(path)).is_file():
+        return shipped(str(path))
     return Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
 
 

@@ -22,7 +22,7 @@ class Prior(nn.Module):
     stops_early: bool = False  # with Adam: stop when samples held out of the loss are no longer predicted better
     averaging: float = 0.95  # then, the memory of the running mean that is returned
     capturable: bool = False  # whether it never reads a tensor on the host, so that a CUDA graph can replay it
-    warm_start: bool = False  # whether its guess should first be fitted under total variation
+    warm_start: bool = True  # whether its guess is first fitted under total variation
     _needs: ClassVar[dict[str, bool]] = {}  # how it differs from the default `Needs`
 
     def forward(self) -> Tensor:
@@ -45,3 +45,4 @@ class Denoiser:
 
     function: Callable[[Tensor, Any], Tensor]
     batched: bool = False
+    warm_start: bool = True

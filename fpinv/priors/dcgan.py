@@ -14,6 +14,7 @@ from fpinv.problem import Problem
 
 class DCGANCode(Prior):
     steps, rate, decay, capturable = 1000, 0.05, 0.0, True  # as in the paper
+    warm_start = False
     _needs: ClassVar = {"weights": True, "complex": False}
 
     def __init__(self, problem: Problem) -> None:

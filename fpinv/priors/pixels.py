@@ -18,7 +18,7 @@ class Pixels(Prior):
 
     steps: int | None = None
     tolerance: float | None = None
-    optimiser, capturable = "lbfgs", True
+    optimiser, capturable, warm_start = "lbfgs", True, False
     _needs: ClassVar = {"light": True}
 
     def __init__(self, problem: Problem, precision: Tensor | float = 0.0) -> None:

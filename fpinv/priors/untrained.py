@@ -18,7 +18,7 @@ from fpinv.problem import Problem
 class _Untrained(Prior):
     """The network adds to a smoothed guess, so that it spends no steps on what is already known."""
 
-    stops_early, capturable, warm_start = True, True, True
+    stops_early, capturable = True, True
     width: int
     start_blur = 1.0  # pixels
     variation = 0.6  # this share of the weight of `tv` is added as a penalty

@@ -22,6 +22,7 @@ class Needs:
     light: bool = False  # whether a step costs little more than the misfit does
     weights: bool = False  # whether it reads trained weights
     own_start: bool = False  # whether its `start` comes before the instrument's
+    warm_start: bool = True  # whether the instrument's start, where it is due that, goes on under total variation
 
 
 @dataclass(frozen=True)

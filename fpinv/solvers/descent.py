@@ -31,7 +31,7 @@ class Descent(Method):
 
     @property
     def needs(self) -> Needs:
-        return Needs(**self.prior._needs)
+        return Needs(**self.prior._needs, warm_start=self.prior.warm_start)
 
     @property
     def code(self) -> Any:

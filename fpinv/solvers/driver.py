@@ -63,6 +63,7 @@ class Monitor:
     propagates_interrupts: bool = False  # for callers that have no use for an unfinished image
     part: tuple[int, int] = (0, 1)  # which batch of tiles is being solved, and of how many
     thread: int = field(default_factory=threading.get_ident)  # the only one that calls back
+    steps: int = 0  # taken so far, in all stages
 
     def report(self, stage: str, number: int, step: Step, estimate: Tensor) -> None:
         share = self.part[0] / self.part[1] if self.part[1] > 1 else number / step.steps
@@ -122,6 +123,7 @@ def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
             if monitor.interrupted:
                 break
             replay()
+            monitor.steps += 1
             if on_gpu and number % GPU_STEPS_PER_LOOK and number < step.steps:
                 continue
             monitor.report(stage, number, step, answer)

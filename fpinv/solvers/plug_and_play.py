@@ -34,7 +34,9 @@ class PlugAndPlay(Method):
 
     @property
     def needs(self) -> Needs:
-        return Needs(weights=not isinstance(self.denoiser, Denoiser))
+        return (
+            Needs(warm_start=self.denoiser.warm_start) if isinstance(self.denoiser, Denoiser) else Needs(weights=True)
+        )
 
     @property
     def code(self) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from fpinv.priors.tv import TotalVariation
 from fpinv.problem import Problem
+from fpinv.setup import Setup
 from fpinv.solvers import Method, Needs
 from fpinv.solvers.descent import Descent
 from fpinv.solvers.driver import Monitor, Step
@@ -18,6 +19,16 @@ def warm_up(problem: Problem, monitor: Monitor, strength: float = 1.0) -> Proble
         eased = replace(problem, noise=problem.noise.clamp_min(stage.noise), strength=strength)
         problem = replace(problem, guess=Descent(TotalVariation).improve(eased, monitor, stage.steps))
     return replace(problem, warm_up=())
+
+
+@dataclass(frozen=True)
+class Guess(Method):
+    """Takes no step, and so shows what other methods start from."""
+
+    role = "prior"
+
+    def step(self, problem: Problem, monitor: Monitor) -> Step:
+        return Step(problem.guess, 0)
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,9 @@ class WarmStarted(Method):
 
     def step(self, problem: Problem, monitor: Monitor) -> Step:
         return self.method.step(warm_up(problem, monitor), monitor)
+
+    def check(self, setup: Setup, upsample: int) -> None:
+        self.method.check(setup, upsample)
 
     def load(self, weights: Path | None) -> Self:
         return replace(self, method=self.method.load(weights))

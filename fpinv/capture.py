@@ -1,6 +1,12 @@
 """A capture: frames as they were stored, and the setup that gives them meaning."""
 
+import json
+import math
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,6 +16,7 @@ from fpinv.setup import Setup
 
 ALL = slice(None)
 MIN_SIDE = 8
+STRIP_BYTES = 2**25
 PRIMARIES_NM = np.array([620, 530, 460])
 
 Region = tuple[slice, slice]
@@ -25,6 +32,17 @@ class Stack(Protocol):
     def __getitem__(self, key: Any, /) -> np.ndarray: ...
 
 
+def bytes_of(stack: Stack) -> int:
+    return math.prod(stack.shape) * stack.dtype.itemsize
+
+
+def strips(stack: Stack, axis: int, size: int = STRIP_BYTES) -> Iterator[np.ndarray]:
+    """All of it, cut across `axis` into parts of about `size` bytes."""
+    length = stack.shape[axis]
+    step = max(1, length * size // bytes_of(stack))
+    return (stack[(ALL,) * axis + (slice(start, start + step),)] for start in range(0, length, step))
+
+
 @dataclass(frozen=True)
 class Capture:
     """Make one with `fpinv.load` or `fpinv.simulate`."""
@@ -35,6 +53,7 @@ class Capture:
     truth: np.ndarray | None = None  # (rows, columns[, 3]), for scoring only: no solver sees it
     dark: np.ndarray | None = None  # (rows, columns[, 3]): the mean dark frame, as stored
     notes: tuple[str, ...] = ()  # what the reader had to assume
+    inputs: tuple[Path, ...] = ()  # the files that it was read from, which nothing may write over
 
     def __post_init__(self) -> None:
         shape, expected = self.frames.shape, self.setup.frame_count
@@ -83,6 +102,21 @@ class Capture:
         if self.setup.optics is None or self._colours == 1:
             return list(range(self._colours))
         return [int(abs(PRIMARIES_NM - 1000 * length).argmin()) for length in self.setup.optics.wavelengths_um]
+
+    @cached_property
+    def in_counts(self) -> bool:
+        """Whether the values are whole numbers, whatever type holds them."""
+        if self.frames.dtype.kind in "ui":
+            return True
+        return all(np.array_equal(strip, strip.round(), equal_nan=True) for strip in strips(self.frames, 1, 2**18))
+
+    def checksum(self) -> int:
+        """Of all that a solve depends on: the frames, the dark frame and the setup."""
+        tables = self.setup.changed(frames={"dark_file": None}).tables()
+        value = zlib.crc32(json.dumps([tables, self.frames.shape, self.frames.dtype.str]).encode())
+        for strip in strips(self.frames, 1):
+            value = zlib.crc32(np.ascontiguousarray(strip).data, value)
+        return value if self.dark is None else zlib.crc32(self.dark.tobytes(), value)
 
     def stored(self, region: Region | None = None, frames: slice = ALL) -> np.ndarray:
         """(channel, frames, rows, columns) in the stored type: a region of the cropped and oriented frames."""

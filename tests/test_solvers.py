@@ -137,8 +137,11 @@ def test_amplitudes_saved_as_integers_give_what_floats_give(gain, dark, noise):
 
 @pytest.mark.parametrize(
     "spoil",
-    [lambda frames: frames + 100, lambda frames: np.random.default_rng(0).random(frames.shape)],
-    ids=["offset", "noise"],
+    [
+        lambda frames: frames + np.arange(81)[:, None, None],
+        lambda frames: np.random.default_rng(0).random(frames.shape),
+    ],
+    ids=["drift", "noise"],
 )
 def test_frames_that_no_scene_explains_are_not_passed_off_as_a_result(grey, spoil):
     assert "notes" not in fpinv.solve(grey, "tv").summary

@@ -13,7 +13,7 @@ from fpinv.capture import Capture
 from fpinv.devices import CPU
 from fpinv.errors import InputError
 from fpinv.instruments.inspection import Inspection, order_score
-from fpinv.instruments.radiometry import Sensor, as_amplitudes, exposures, read_checked
+from fpinv.instruments.radiometry import SAMPLE_PIXELS, Sensor, as_amplitudes, exposures, read_checked
 from fpinv.job import Job
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.misfit import Likelihood
@@ -26,6 +26,7 @@ from fpinv.setup import Cameras, Setup
 NATURAL_PEAKS = (0.25, 1.3)  # a scene whose peak lies here is taken to be in [0, 1] already
 POOR_FIT = 0.3  # a residual beyond what the noise explains
 HOPELESS = 0.22  # a misfit, noise and all, against a peak of 1
+TAIL = (0.01, 0.2)  # the quantiles between which a dark field shows its dark level
 EFFORT = Effort(300)
 # The smoothing starts strong, which finds the dark field's phases from afar.
 WARM_UP = (WarmUp(0.02, 25), WarmUp(0.006, 50), WarmUp(0.002, 75))
@@ -127,27 +128,34 @@ def _cameras(setup: Setup) -> Cameras:
 def _sensor(capture: Capture) -> Sensor:
     how, cameras = capture.setup.frames, _cameras(capture.setup)
     stored, peaks = read_checked(capture)
-    if capture.frames.dtype.kind not in "ui":
+    radii = np.hypot(*cameras.centres().T) / (cameras.aperture_px / 2)
+    if not capture.in_counts and not _on_a_pedestal(stored[:, radii >= np.quantile(radii, 0.9)].numpy()):
         return Sensor(saturation=how.saturation_counts or np.inf)
 
     def dark_level(faintest: np.ndarray, values: Tensor) -> float:
-        return _level_under_amplitudes(faintest, camera_noise(cameras, values))
+        return _level_under_amplitudes(faintest, camera_noise(cameras, values), float(capture.in_counts))
 
-    radii = np.hypot(*cameras.centres().T) / (cameras.aperture_px / 2)
     return Sensor().estimate(capture, None, stored, peaks, radii, dark_level if how.values == "amplitude" else None)
 
 
-def _level_under_amplitudes(counts: np.ndarray, noise: float) -> float:
-    """The dark level of faint amplitudes (samples,), rounded to counts, whose noise has deviation `noise`.
+def _on_a_pedestal(outermost: np.ndarray) -> bool:
+    """Whether the lower tail of these frames lies further above zero than it is wide, as light alone never does."""
+    sample = outermost[np.isfinite(outermost)]
+    low, high = np.quantile(sample[:: len(sample) // SAMPLE_PIXELS + 1], TAIL) if len(sample) else (0, 0)
+    return bool(low > high - low)
+
+
+def _level_under_amplitudes(counts: np.ndarray, noise: float, step: float) -> float:
+    """The dark level of faint amplitudes (samples,), rounded to `step`, whose noise has deviation `noise`.
 
     Unlike an intensity, a dark field's amplitude is hardly ever near zero, and its own tail would pass for noise.
     So the tail is matched to that of a Rayleigh distribution plus the noise, at the scale that fits its width.
     """
-    random, shares = np.random.default_rng(0), [0.01, 0.2]
-    low, high = np.quantile(counts + random.uniform(-0.5, 0.5, len(counts)), shares)
-    signal, scatter = random.rayleigh(size=20_000), random.normal(0, math.hypot(noise, 0.4), 20_000)
+    random = np.random.default_rng(0)
+    low, high = np.quantile(counts + step * random.uniform(-0.5, 0.5, len(counts)), TAIL)
+    signal, scatter = random.rayleigh(size=20_000), random.normal(0, math.hypot(noise, 0.4 * step), 20_000)
     scales = np.linspace(0, 2 * (high - low), 24)[:, None]
-    lows, highs = np.quantile(scales * signal + scatter, shares, axis=1)
+    lows, highs = np.quantile(scales * signal + scatter, TAIL, axis=1)
     dark = float(low - np.interp(high - low, np.maximum.accumulate(highs - lows), lows))
     return dark if dark > (high - low) / 2 else 0.0  # a level that cannot be told from none is none
 
@@ -177,7 +185,7 @@ def camera_problem(captures: Sequence[Capture], amplitudes: Tensor, likelihood: 
     amplitudes /= per_item(unit)[..., None]
     noise = torch.tensor([camera_noise(cameras, frames) for frames in amplitudes], device=device)
     # Twins round alike, so they hide the noise that rounding adds.
-    rounded = [capture.frames.dtype.kind in "ui" and capture.setup.frames.values == "amplitude" for capture in captures]
+    rounded = [capture.in_counts and capture.setup.frames.values == "amplitude" for capture in captures]
     noise = noise.maximum(torch.tensor(rounded, device=device) / 12**0.5 / unit)
     misfit = camera_misfit(cameras, amplitudes, likelihood)
     return Problem(misfit, guess / per_item(unit), noise, EFFORT, warm_up=WARM_UP), unit

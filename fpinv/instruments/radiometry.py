@@ -71,7 +71,7 @@ class Sensor:
     ) -> "Sensor":
         """With levels from what `read_checked` gave, where the setup is silent. The frames' pupils lie `radii`
         (frames,) of their own radii off the axis. `dark_level`, of the faintest values and of all, replaces ours."""
-        how, counts = capture.setup.frames, capture.frames.dtype.kind in "ui"
+        how, counts = capture.setup.frames, capture.in_counts
         saturation = how.saturation_counts or _pile_up(stored[peaks > 0.9 * peaks.max()], float(peaks.max()))
         sensor = replace(self, saturation=saturation)
         values = sensor.values(capture, region, stored).flatten(0, 1).flatten(1)

@@ -11,6 +11,7 @@ import torch
 from fpinv.capture import Capture
 from fpinv.devices import alike
 from fpinv.errors import InputError
+from fpinv.files import printable
 from fpinv.instruments import instrument_of
 from fpinv.io.captures import load
 from fpinv.job import Job
@@ -60,19 +61,26 @@ def run_jobs(captures: Sequence[Capture], jobs: Mapping[bool, Job]) -> Iterator[
     """As `solve_each`, given a job for real objects, for complex ones, or for both."""
     instruments = [instrument_of(capture.setup) for capture in captures]
     for capture, instrument in zip(captures, instruments, strict=True):
-        _check_truth(capture, instrument.complex_object)
+        check_truth(capture, instrument.complex_object)
+    for batch in batches(captures, [jobs[each.complex_object] for each in instruments]):
+        job = jobs[instruments[batch[0]].complex_object]
+        yield from zip(batch, solve_batch([captures[index] for index in batch], job), strict=True)
+
+
+def batches(captures: Sequence[Capture], jobs: Sequence[Job]) -> Iterator[list[int]]:
+    """The indices of captures that are solved together, given each one's job."""
     kinds = ((each.size, len(each.channels), each.setup.frame_count, each.setup.cameras) for each in captures)
     for indices in alike(kinds):
-        instrument = instruments[indices[0]]
-        job = jobs[instrument.complex_object]
-        count = _batch_size(captures[indices[0]], job)
-        for start in range(0, len(indices), count):
-            batch, started = indices[start : start + count], time.perf_counter()
-            with torch.no_grad():
-                results = instrument.reconstruct([captures[index] for index in batch], job)
-            seconds = round((time.perf_counter() - started) / len(batch), 4)
-            for index, result in zip(batch, results, strict=True):
-                yield index, _finish(result, captures[index], job, seconds)
+        count = _batch_size(captures[indices[0]], jobs[indices[0]])
+        yield from (indices[start : start + count] for start in range(0, len(indices), count))
+
+
+def solve_batch(captures: Sequence[Capture], job: Job) -> list[Result]:
+    started = time.perf_counter()
+    with torch.no_grad():
+        results = instrument_of(captures[0].setup).reconstruct(captures, job)
+    seconds = round((time.perf_counter() - started) / len(captures), 4)
+    return [_finish(result, capture, job, seconds) for result, capture in zip(results, captures, strict=True)]
 
 
 def _batch_size(capture: Capture, job: Job) -> int:
@@ -84,7 +92,7 @@ def _batch_size(capture: Capture, job: Job) -> int:
     return max(1, BATCH_PIXELS[job.device.type] // pixels)
 
 
-def _check_truth(capture: Capture, any_sampling: bool) -> None:
+def check_truth(capture: Capture, any_sampling: bool) -> None:
     """Refuse a truth that cannot be scored against now, and not when the work is done."""
     if capture.truth is None:
         return
@@ -107,7 +115,7 @@ def _finish(result: Result, capture: Capture, job: Job, seconds: float) -> Resul
     unit = result.findings.get("unit")
     return replace(
         result,
-        run=Run(capture.name, job.method.role, job.name, job.device.type, seconds, job.options.described()),
+        run=Run(capture.name, job.method.role, printable(job.name), job.device.type, seconds, job.options.described()),
         findings={**result.findings, **({} if capture.truth is None else scores(result.field, capture.truth, unit))},
         notes=(*capture.notes, *result.notes),
         truth=capture.truth,

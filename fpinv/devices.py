@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,6 +13,9 @@ from fpinv.errors import InputError
 
 CPU = torch.device("cpu")
 EAGER_CALLS = 3  # cuDNN and cuFFT choose their plans, and optimisers allocate, before anything is captured
+PATIENCE = timedelta(days=20)  # with a slower process; one that has died is noticed at once
+
+Value = TypeVar("Value")
 
 
 def choose_device(name: str | torch.device) -> torch.device:
@@ -48,11 +53,30 @@ def process_group(device: torch.device) -> Iterator[None]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
         yield
         return
-    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     try:
         yield
     finally:
         dist.destroy_process_group()
+
+
+def gathered(value: Value) -> list[Value]:
+    """Every process's value, once all have come here."""
+    values = [value] * rank_and_world()[1]
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def from_first_process(work: Callable[[], Value]) -> Value:
+    """Only the first process does `work`. All get its answer, or its refusal."""
+    try:
+        answer: Any = None if rank_and_world()[0] else work()
+    except InputError as error:
+        answer = error
+    if isinstance(answer := gathered(answer)[0], InputError):
+        raise answer
+    return answer
 
 
 @contextmanager

@@ -12,6 +12,7 @@ VERSION = 1
 MAX_FRAMES = 10_000
 
 Lower = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
+Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Positive = Annotated[float, Field(gt=0)]
 Index = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=100)]
@@ -25,6 +26,8 @@ class _Table(BaseModel):
 
 class Frames(_Table):
     values: Annotated[Literal["amplitude", "intensity"], Lower]
+    files: Annotated[list[str] | None, Listed] = None
+    frame_axis: Annotated[Literal["first", "last"] | None, Lower] = None
     exposures_ms: list[Positive] | None = None
     dark_counts: float | None = None
     dark_file: str | None = None
@@ -35,6 +38,13 @@ class Frames(_Table):
     flip_rows: bool = False
     flip_columns: bool = False
     skip: list[Index] = []
+
+    @classmethod
+    def of(cls, table: Any, source: object) -> "Frames":
+        try:
+            return cls.model_validate(table)
+        except ValidationError as error:
+            raise InputError(f"{source}: {_explain(error, 'frames')}") from error
 
 
 class Cameras(_Table):
@@ -159,6 +169,12 @@ class Setup(_Table):
         panel = {"grid": None, "pitch_mm": None, "order": "rows", "positions_mm": None, "offset_mm": (0, 0)}
         return self.changed(leds=panel | {"rotation_deg": 0, "sines": sines})
 
+    def bright_field(self) -> np.ndarray:
+        """Which frames (frames,) see the light that the specimen does not scatter."""
+        if self.cameras:
+            return np.hypot(*self.cameras.centres().T) <= self.cameras.aperture_px / 2
+        return self.microscope[1].radii() <= self.microscope[0].na
+
     def unused(self) -> np.ndarray:
         """Which frames (frames,) are left out."""
         unused = np.isin(np.arange(self.frame_count), self.frames.skip)
@@ -186,10 +202,10 @@ class Setup(_Table):
         return Setup.of(old | {name: old[name] | dict(keys) for name, keys in tables.items()})
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, *within: str) -> str:
     # A misspelt key also makes the right one missing; the misspelling is the cause.
     problem = min(error.errors(), key=lambda item: item["type"] != "extra_forbidden")
-    path = [part for part in problem["loc"] if isinstance(part, str)][:2]
+    path = [part for part in (*within, *problem["loc"]) if isinstance(part, str)][:2]
     key = ".".join(path)
     if problem["type"] == "extra_forbidden":
         tables: dict[str, type[_Table]] = {"frames": Frames, "cameras": Cameras, "optics": Lens, "leds": Leds}

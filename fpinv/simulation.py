@@ -12,9 +12,10 @@ from torch import Tensor
 from fpinv.capture import Capture
 from fpinv.devices import CPU
 from fpinv.errors import InputError
+from fpinv.files import paths_among, printable
 from fpinv.instruments import instrument_of
 from fpinv.instruments.radiometry import exposures
-from fpinv.io.images import read_image
+from fpinv.io.images import read_image, read_scene
 from fpinv.io.setups import read_setup
 from fpinv.problem import channels_first
 from fpinv.result import Result
@@ -42,8 +43,8 @@ def simulate(
     """
     if not (0 < ratio <= 1 and 0 <= noise < math.inf and (photons is None or 0 < photons < 1e15)):
         raise InputError("ratio must lie in (0, 1], noise must not be negative, and photons must be positive")
-    name = Path(image).stem if isinstance(image, str | Path) else "simulated"
-    setup, truth = read_setup(setup), read_image(image)
+    name = printable(Path(image).stem) if isinstance(image, str | Path) else "simulated"
+    inputs, setup, truth = paths_among(image, phase, setup), read_setup(setup), read_scene(image)
     if not np.isfinite(truth).all():
         raise InputError(f"{name}: the image holds values that are not finite; replace them")
     instrument = instrument_of(setup)
@@ -70,7 +71,7 @@ def simulate(
         amplitudes.masked_fill_(~torch.from_numpy(kept).view_as(amplitudes[0]), torch.nan)
     plain = setup.changed(frames={"dark_counts": None, "dark_file": None, "bayer": None, "crop_px": None})
     values = amplitudes if setup.frames.values == "amplitude" else amplitudes * amplitudes.abs()
-    return Capture(_as_stored(values, plain), plain, name, truth)
+    return Capture(_as_stored(values, plain), plain, name, truth, inputs=inputs)
 
 
 def _as_stored(values: Tensor, setup: Setup) -> np.ndarray:

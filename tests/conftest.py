@@ -1,4 +1,6 @@
+import json
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,10 +11,14 @@ import torch
 import fpinv
 from benchmarks import literal
 from fpinv import samples
+from fpinv.cli import main
+from fpinv.io.captures import save_capture
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # threads of several processes would fight over the cores
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
 
 TORCHRUN = [
     sys.executable,
@@ -36,6 +42,10 @@ def microscope_setup(grid=7, **leds):
 
 def psnr(image, truth):
     return -10 * np.log10(np.mean((np.clip(image, 0, 1) - truth) ** 2))
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
 
 
 @pytest.fixture(autouse=True)
@@ -73,3 +83,27 @@ def slide(pictures):
     field = literal.peer_field(pictures[0], pictures[1], 96)
     frames = literal.Microscope(grid=7, upsample=3).frames(field).astype(np.float32)
     return fpinv.load(frames, microscope_setup(), field)
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, capsys):
+    """Runs a command in a scratch folder. Returns what it printed, or with `fails` its one line of complaint."""
+    monkeypatch.chdir(tmp_path)
+
+    def command(*arguments, fails=False):
+        monkeypatch.setattr(sys, "argv", ["fpinv", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        printed = capsys.readouterr().out
+        assert bool(exit_.value.code) == fails, exit_.value.code
+        assert "\n" not in str(exit_.value.code)
+        return exit_.value.code if isinstance(exit_.value.code, str) else printed
+
+    return command
+
+
+@pytest.fixture
+def saved(tmp_path, grey, slide):
+    save_capture(grey, tmp_path / "grey", False)
+    save_capture(slide, tmp_path / "slide", False)
+    return tmp_path

@@ -11,12 +11,11 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 import tifffile
+from conftest import summary
 from PIL import Image
 
 import fpinv
 from fpinv import samples
-from fpinv.cli import main
-from fpinv.io.captures import save_capture
 from fpinv.networks.weights import shipped
 
 OWN_PRIOR = """
@@ -32,34 +31,6 @@ class Mine(fpinv.Prior):
     def forward(self):
         return self.image
 """
-
-
-@pytest.fixture
-def run(monkeypatch, tmp_path, capsys):
-    """Runs a command in a scratch folder. Returns what it printed, or with `fails` its one line of complaint."""
-    monkeypatch.chdir(tmp_path)
-
-    def command(*arguments, fails=False):
-        monkeypatch.setattr(sys, "argv", ["fpinv", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        printed = capsys.readouterr().out
-        assert bool(exit_.value.code) == fails, exit_.value.code
-        assert "\n" not in str(exit_.value.code)
-        return exit_.value.code if isinstance(exit_.value.code, str) else printed
-
-    return command
-
-
-@pytest.fixture
-def saved(tmp_path, grey, slide):
-    save_capture(grey, tmp_path / "grey", False)
-    save_capture(slide, tmp_path / "slide", False)
-    return tmp_path
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text())
 
 
 def test_help_imports_nothing_heavy():
@@ -79,6 +50,7 @@ def test_simulate_then_solve_in_an_awkward_folder(run, tmp_path):
     run("simulate", "face.png", "--setup", "faces", "--ratio", 0.05, "--noise", 0.01, "-o", folder)
     run("solve", folder / "frames.npy", "--prior", "tv", "--truth", "face.png", "-o", folder / "out")
     assert {path.name for path in (folder / "out").iterdir()} == {
+        ".fpinv.json",
         "amplitude.ome.tif",
         "result.h5",
         "summary.json",
@@ -186,13 +158,7 @@ def test_ctrl_c_saves_the_best_image_so_far(saved):
         "-o",
         "out",
     ]
-    with subprocess.Popen(
-        command,
-        cwd=saved,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with subprocess.Popen(command, cwd=saved, stderr=subprocess.PIPE, text=True) as process:
         while not (saved / "running").exists() and process.poll() is None:
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)

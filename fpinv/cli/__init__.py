@@ -1,15 +1,23 @@
 """Argument parsing and progress. Heavy imports wait inside the commands, so that --help is instant."""
 
 import atexit
+import errno
 import gc
+import io
+import logging
 import os
+import re
 import sys
 from typing import Annotated
 
 import typer
 
 from fpinv.cli import solve, tools, train
-from fpinv.errors import InputError, first_line
+from fpinv.errors import NO_ROOM, InputError, first_line
+
+# PyTorch raises a plain runtime error: on a GPU, on Linux and macOS, and on Windows.
+OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|bad.alloc")
+SHORT_WRITE = re.compile(r"No space left|\d+ requested and \d+ written")  # PyTorch and NumPy give no error number
 
 app = typer.Typer(
     help="Fourier ptychography: phaseless low-resolution frames in, one high-resolution image out.",
@@ -46,6 +54,10 @@ def program() -> None:
     gc.set_threshold(50_000)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare PyTorch's large arrays most page faults
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold what the terminal cannot show
+    for library in ("tifffile", "imagecodecs"):  # what matters of their warnings is refused in one line
+        logging.getLogger(library).addHandler(logging.NullHandler())
     main()
 
 
@@ -55,10 +67,10 @@ def main() -> None:
     except InputError as error:
         sys.exit(f"fpinv: {first_line(error)}")
     except (OSError, MemoryError, RuntimeError) as error:
-        # PyTorch and HDF5 report these two as plain runtime errors.
-        if "No space left" in str(error):
-            sys.exit("fpinv: the disk is full; earlier results are whole, so free some space and run again")
-        if isinstance(error, MemoryError) or "out of memory" in str(error) or "allocate memory" in str(error):
+        if (number := getattr(error, "errno", None)) in NO_ROOM or SHORT_WRITE.search(str(error)):
+            cause = NO_ROOM.get(number or 0, "the disk is full, or limits a file's size")
+            sys.exit(f"fpinv: {cause}; earlier results are whole, so make room and run again")
+        if isinstance(error, MemoryError) or number == errno.ENOMEM or OUT_OF_MEMORY.search(str(error)):
             sys.exit("fpinv: out of memory; use a smaller --tile or --batch, a crop, or fewer captures at once")
         if isinstance(error, RuntimeError):
             raise

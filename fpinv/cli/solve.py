@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from fpinv.cli.common import Device, Overwrite, Seed, Settings, SetupFile, numbers, progress_bar, settings_from
-from fpinv.errors import InputError
+from fpinv.errors import InputError, first_line
 
 if TYPE_CHECKING:
     from fpinv.result import Result
@@ -56,24 +56,19 @@ def solve(
     frc: Annotated[bool, Option("--frc", help="Measure the resolution from two halves of the data.")] = False,
 ) -> None:
     """Reconstruct an image from frames."""
-    from fpinv.io.captures import load
-    from fpinv.report.folder import check_folder
     from fpinv.samples import sample_capture
     from fpinv.tools.folders import solve_into
 
     distances, changes = numbers(refocus, "--refocus") if refocus else [], settings_from(settings)
     names = _names(data) if data else ["sample"]
-    if output:
-        folders = [output / name for name in names] if len(names) > 1 else [output]
-    else:
-        folders = [_unused(Path("out", name), overwrite) for name in names]
-    for folder in folders:
-        check_folder(folder, overwrite)
-    captures = [load(path, setup, truth) for path in data] if data else [sample_capture(method or prior, setup, seed)]
+    folders = [output] if output and len(names) == 1 else [(output or Path("out")) / name for name in names]
     with progress_bar() as show:
-        finished = solve_into(
-            captures,
+        tally = solve_into(
+            data or [sample_capture(method or prior, setup, seed)],
             folders,
+            setup=setup,
+            truth=truth,
+            numbered=not output,
             overwrite=overwrite,
             unwrap=unwrap,
             refocus_um=distances,
@@ -95,9 +90,17 @@ def solve(
             settings=changes,
             loss=loss,
         )
-    if not finished:
-        print("fpinv: interrupted; the best image so far was saved", file=sys.stderr)
+    for folder in tally.already_solved:
+        print(f"{'kept':<12}{folder}, which holds this result already")
+    for name, error in tally.failures:
+        line = first_line(error)
+        print(f"fpinv: {line}" if line.startswith(name) else f"fpinv: {name}: {line}", file=sys.stderr)
+    if tally.interrupted:
+        best = f"the best image so far is in {tally.saved[-1]}" if tally.saved else "nothing was saved"
+        print(f"fpinv: interrupted; {best}", file=sys.stderr)
         raise typer.Exit(INTERRUPTED)
+    if tally.failures:
+        raise InputError(f"{len(tally.failures)} of {len(names)} captures failed; mend them, and run this again")
 
 
 def _names(data: list[Path]) -> list[str]:
@@ -112,16 +115,6 @@ def _names(data: list[Path]) -> list[str]:
     if len({name.lower() for name in names}) < len(names):
         raise InputError("two of the captures would be written to one folder; rename one, or solve them apart")
     return names
-
-
-def _unused(folder: Path, overwrite: bool) -> Path:
-    """`folder`, or the first numbered one that holds no finished result."""
-    from fpinv.report.folder import holds_result
-
-    candidates = (
-        folder.with_name(f"{folder.name}-{number}") if number > 1 else folder for number in range(1, sys.maxsize)
-    )
-    return next(candidate for candidate in candidates if overwrite or not holds_result(candidate))
 
 
 def _print_summary(result: "Result", folder: Path) -> None:

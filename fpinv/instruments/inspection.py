@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from fpinv.capture import Capture
+from fpinv.files import written_together
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,9 @@ class Inspection:
         """Draw `inspection.png` in `folder`."""
         from fpinv.report.inspection import draw_inspection  # matplotlib is slow to import
 
-        Path(folder).mkdir(parents=True, exist_ok=True)
         path = Path(folder) / "inspection.png"
-        draw_inspection(self.frames, self.centres, self.capture.name, str(self), path)
+        with written_together(path.parent, inputs=self.capture.inputs) as scratch:
+            draw_inspection(self.frames, self.centres, self.capture.name, str(self), scratch / path.name)
         return path
 
 

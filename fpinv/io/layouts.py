@@ -16,15 +16,3 @@ def colours_last(pixels: np.ndarray) -> np.ndarray:
     if pixels.ndim == 3 and len(pixels) in CHANNELS and pixels.shape[2] != 3:
         return pixels[0] if len(pixels) == 1 else np.moveaxis(pixels, 0, 2)
     return pixels
-
-
-def frames_of(frames: np.ndarray) -> np.ndarray:
-    """(frames, channel, rows, columns), (1, frames, rows, columns) or deepinv's (1, channel, frames, rows, columns)
-    as (frames, rows, columns[, 3]). Any other shape stays."""
-    if frames.ndim == 5 and len(frames) == 1:
-        frames = frames[0].swapaxes(0, 1)
-    if frames.ndim != 4 or frames.shape[3] == 3:
-        return frames
-    if frames.shape[1] in CHANNELS:
-        return frames[:, 0] if frames.shape[1] == 1 else np.moveaxis(frames, 1, 3)
-    return frames[0] if len(frames) == 1 else frames

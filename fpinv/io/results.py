@@ -31,7 +31,8 @@ FIT_KEYS = {
 
 def write_result(result: Result, path: Path, setup_file: str) -> None:
     """`setup_file` is the text of the `setup.toml` that is saved beside it, if one is."""
-    with h5py.File(path, "w") as file:
+    # Through a Python file, as HDF5's own driver crashes when a write fails.
+    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
         file.attrs.update(
             format="fpinv result", version=VERSION, seed=result.options.get("seed", 0), setup_file=setup_file
         )

@@ -1,5 +1,6 @@
 """Reading and writing `setup.toml`, and the presets."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 import tomli_w
 
 from fpinv.errors import InputError
+from fpinv.files import printable
+from fpinv.files.unrecorded import SETUP_HEADER
 from fpinv.setup import Setup
 
 FILE_NAME = "setup.toml"
-HEADER = "# Written by fpinv.\n"
 
 PRESETS: dict[str, dict[str, Any]] = {
     "standard": {"frames": {"values": "amplitude"}, "cameras": {"grid": [9, 9], "aperture_px": 72.75, "overlap": 0.72}},
@@ -57,5 +59,9 @@ def read_setup(setup: SetupLike) -> Setup:
     return Setup.of(read_tables(setup), source_of(setup))
 
 
-def write_setup(setup: Setup, path: Path) -> None:
-    path.write_text(HEADER + tomli_w.dumps(setup.tables(), indent=2), "utf-8")
+def write_setup(setup: Setup, path: Path, home: Path | None = None) -> None:
+    """`home` is the folder that the file is bound for, if it is not there yet."""
+    tables = setup.tables()
+    if (dark := setup.frames.dark_file) and printable(dark) != dark:  # TOML holds only UTF-8
+        tables["frames"]["dark_file"] = printable(os.path.relpath(dark, (home or path.parent).resolve()))
+    path.write_text(SETUP_HEADER + tomli_w.dumps(tables, indent=2), "utf-8", newline="\n")

@@ -15,6 +15,8 @@ import numpy as np
 from fpinv.errors import InputError
 from fpinv.files import written_together
 
+FILES = ("scores.csv", "table.md", "table.tex", "curves.png", "grid.png")  # and phases.png, for a complex object
+
 
 class Measure(NamedTuple):
     title: str

@@ -11,14 +11,14 @@ import numpy as np
 from fpinv.api import run_jobs
 from fpinv.capture import Capture
 from fpinv.errors import InputError
+from fpinv.files import check_writable, paths_among, printable
 from fpinv.fingerprint import fingerprint
 from fpinv.instruments import instrument_of
 from fpinv.io.captures import load
-from fpinv.io.images import image_files, read_image
+from fpinv.io.images import image_files, read_photograph
 from fpinv.io.setups import FILE_NAME, SetupLike, read_setup
 from fpinv.job import Job
-from fpinv.report.folder import check_folder
-from fpinv.report.table import Column, Condition, Score, Sweep, Table
+from fpinv.report.table import FILES, Column, Condition, Score, Sweep, Table
 from fpinv.samples import photographs
 from fpinv.solvers.driver import Monitor
 from fpinv.solvers.warm_start import WarmStarted
@@ -75,7 +75,7 @@ def compare(
     if not (isinstance(repeats, int) and 1 <= repeats <= MOST_REPEATS and math.isfinite(phase_rad)):
         raise InputError(f"repeats must lie between 1 and {MOST_REPEATS}, and the phase must be finite")
     if folder := Path(output) if output else None:
-        check_folder(folder, overwrite=True)
+        check_writable(folder, FILES, paths_among(*images if isinstance(images, list | tuple) else [images]))
     sweeps = {"photons": photons, "leds": leds, "frames": frames, "flaws": flaws}
     named, trials, truths = _named(images, setup), list[Trial](), dict[str, np.ndarray]()
     if captures := {name: each for name, each in named.items() if isinstance(each, Capture)}:
@@ -135,8 +135,8 @@ def _named(images: Any, setup: SetupLike | None) -> dict[str, Any]:
                 name = Path(each.name).name
             else:
                 name = each.stem if isinstance(each, Path) else f"image {len(named)}"
-                name, each = str(each) if name in named else name, read_image(each)
-            name = name if given is None else str(given)
+                name, each = str(each) if name in named else name, read_photograph(each)
+            name = printable(name if given is None else str(given))
             named[f"{name} ({len(named)})" if name in named else name] = each
     return named
 

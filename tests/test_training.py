@@ -1,8 +1,11 @@
 """Each recipe learns, and what it writes is what `weights` accepts."""
 
 import json
+import shutil
 import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,3 +176,55 @@ def test_shipped_weights_keep_to_their_budget_and_have_cards():
     assert len(files) == 6
     assert sum(file.stat().st_size for file in files) < 32e6
     assert all(file.stat().st_size < 15e6 and file.with_suffix(".md").is_file() for file in files)
+
+
+def test_a_folder_goes_on_only_with_its_own_training(tiles, tmp_path):
+    def attempt(tiles, steps, start=None):
+        return train(DenoiserRecipe(1, 8, 2), tiles, tmp_path / "out", Budget(steps), CPU, start=start)
+
+    for name in ("first", "second"):
+        GaussianDenoiser(1, 2).save(tmp_path / name)
+    attempt(tiles, 1, tmp_path / "first")
+    with pytest.raises(fpinv.InputError, match="on other images"):
+        attempt(tiles[1:], 1)
+    for start in (tmp_path / "second", tmp_path / "out"):
+        with pytest.raises(fpinv.InputError, match="did not start from these weights"):
+            attempt(tiles, 1, start)
+    attempt(tiles, 2)
+    assert [entry["step"] for entry in attempt(tiles, 3, tmp_path / "first")] == [1, 2, 3]
+
+
+def test_a_finished_training_says_so_and_never_learns_its_own_samples(run, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "images")
+    command = ["train", "denoiser", "images", "--size", 8, "--width", 2, "--steps", 1, "-o", "images"]
+    (tmp_path / "images/log.json").write_text("mine")
+    assert "log.json: was not written by fpinv" in run(*command, fails=True)
+    (tmp_path / "images/log.json").unlink()
+    assert "already finished" not in run(*command)
+    assert "already finished" in run(*command)
+
+
+def test_a_finished_checkpoint_of_unknown_images_is_not_passed_off_as_trained(tiles, tmp_path):
+    shutil.copy(Path(__file__).parent / "stored/v1/checkpoint.safetensors", tmp_path)
+    with pytest.raises(fpinv.InputError, match="unknown images"):
+        train(DenoiserRecipe(1, 8, 1), tiles, tmp_path, Budget(2), CPU)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_resumed_checkpoint_is_not_kept_mapped(tiles, tmp_path):
+    """Windows could not replace it."""
+    mapped = []
+    for steps in (1, 2):
+        train(
+            *(DenoiserRecipe(1, 8, 2), tiles, tmp_path, Budget(steps), CPU),
+            callback=lambda *_: mapped.append(str(tmp_path) in Path("/proc/self/maps").read_text()),
+        )
+    assert mapped == [False, False]
+
+
+def test_deep_images_train_as_their_eight_bit_twins(pictures, tmp_path):
+    eight = (255 * pictures[0][:32, :64]).round()
+    twins = {"a.png": eight.astype("u1"), "b.png": (eight * 4095 / 255).round().astype("u2"), "c.tif": eight}
+    for name, pixels in twins.items():
+        Image.fromarray(pixels).save(tmp_path / name)
+        assert np.array_equal(torch.cat(list(read_tiles([tmp_path / name], 32, False, 32, False)), 2)[0], eight)

@@ -1,5 +1,6 @@
 """`fpinv train`."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -184,18 +185,21 @@ def _train(
 
     torch.manual_seed(seed)
     recipe = build()
-    if weights:
-        recipe.network.start_from(weights)
     recipe.batch, recipe.rate = batch or recipe.batch, rate or recipe.rate
     if count := round(drawn_share * len(tiles)):
         tiles = torch.cat([tiles, drawings(count, tiles.shape[-1], tiles.shape[1])])
     folder = output or Path("out", recipe.network.kind)
     budget = Budget(steps, minutes or (None if steps else DEFAULT_MINUTES))
+    shares = []
+
+    def report(done: float, loss: float) -> None:
+        shares.append(done)
+        show("training", done, f"loss {loss:.4f}")
+
     with progress_bar() as show:
-        log = train(
-            *(recipe, tiles, folder, budget, choose_device(device), seed),
-            callback=lambda done, loss: show("training", done, f"loss {loss:.4f}"),
-        )
-    if log:
+        log = train(recipe, tiles, folder, budget, choose_device(device), seed, report, weights)
+    if log and os.environ.get("RANK", "0") == "0":
+        if not shares:
+            print("This training had already finished. To go on, give more --steps or --minutes.")
         print(", ".join(f"{name} {value:.5g}" for name, value in log[-1].items()))
         print(f"Weights: {folder / FILE_NAME}")

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import save
-from torch import nn
+from safetensors.torch import load, save
+from torch import Tensor, nn
 
 from fpinv.errors import InputError, reading
 from fpinv.files import replacing
@@ -17,6 +16,7 @@ FILE_NAME = "weights.safetensors"
 _PACKAGE = Path(__file__).parents[1]
 # Inside the package in a wheel, and beside it in a checkout.
 SHIPPED = (_PACKAGE if (_PACKAGE / "pretrained").is_dir() else _PACKAGE.parent) / "pretrained"
+MAX_HEADER_BYTES = 10**8  # as in safetensors itself
 
 
 def shipped(name: str) -> Path:
@@ -28,6 +28,14 @@ def weights_file(path: str | Path) -> Path:
     if not Path(path).exists() and shipped(str(path)).is_file():
         return shipped(str(path))
     return Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+
+
+def read_safetensors(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """fpinv's header, which is empty if it wrote none, and the tensors. The file is not mapped: Windows cannot
+    replace it while a tensor lives."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), MAX_HEADER_BYTES)))
+    return json.loads(header.get("__metadata__", {}).get("fpinv", "{}")), load(path.read_bytes())
 
 
 class Network(nn.Module):
@@ -64,8 +72,8 @@ class Network(nn.Module):
     def load(cls, path: str | Path) -> Self:
         """The frozen network in `path`, a weights file or the folder that `fpinv train` wrote."""
         path = weights_file(path)
-        with reading(path, "safetensors weights"), safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {}).get("fpinv", "{}"))
+        with reading(path, "safetensors weights"):
+            header, tensors = read_safetensors(path)
             if header.get("kind") != cls.kind:
                 held = f"{header['kind']} weights" if header else "no weights written by fpinv"
                 raise InputError(f"{path}: holds {held}; give weights from `fpinv train {cls.kind}`")
@@ -73,7 +81,6 @@ class Network(nn.Module):
                 raise InputError(f"{path}: written by a newer fpinv (format {header['version']}); upgrade fpinv")
             with torch.random.fork_rng(devices=[]):
                 network = cls(**header["config"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
             if not all(value.isfinite().all() for value in tensors.values()):
                 raise InputError(f"{path}: holds weights that are not finite; train them again")
             network.load_state_dict(tensors)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 from fpinv.errors import InputError
-from fpinv.io.images import LUMA, image_files, read_image
+from fpinv.io.images import LUMA, image_files, read_photograph
 
 VALIDATION_EVERY = 32
 
@@ -41,7 +41,9 @@ def split(tiles: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _pictures(file: Path, sheet: int | None, grey: bool) -> list[Tensor]:
-    image = read_image(file)
+    image = read_photograph(file)
+    if image.dtype.kind == "c" or not np.isfinite(image).all():
+        raise InputError(f"{file}: holds values that are complex or not finite; replace them, or leave it out")
     image = image @ LUMA if grey and image.ndim == 3 else image
     pixels = torch.from_numpy(np.atleast_3d(image * 255).round().clip(0, 255).astype(np.uint8)).permute(2, 0, 1)
     return list(_cut(pixels, sheet)) if sheet else [pixels]

@@ -3,24 +3,27 @@
 import json
 import math
 import time
+import zlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 from torchvision.utils import save_image
 
 from fpinv.devices import Replay, process_group, rank_and_world
 from fpinv.errors import InputError, reading
-from fpinv.files import replacing
-from fpinv.networks.weights import FILE_NAME, Network
+from fpinv.files import check_writable, claimed, written_together
+from fpinv.files.record import checksum
+from fpinv.networks.weights import FILE_NAME, Network, read_safetensors, weights_file
 from fpinv.training.images import augment, draw_patches, split
 
+CHECKPOINT_FILE, SAMPLES_FILE, LOG_FILE = "checkpoint.safetensors", "samples.png", "log.json"
 CHECKPOINT_VERSION = 1
 CHECKPOINT_SECONDS = 60  # sooner at first
 VALIDATION_BATCHES = 2
@@ -74,7 +77,9 @@ class Budget:
 
 
 class _Trainer:
-    def __init__(self, recipe: Recipe, tiles: Tensor, folder: Path, device: torch.device) -> None:
+    def __init__(self, recipe: Recipe, tiles: Tensor, folder: Path, device: torch.device, start: Path | None) -> None:
+        if start:
+            recipe.network.start_from(start)
         self.recipe, self.folder, self.on_gpu = recipe.to(device), folder, device.type == "cuda"
         self.training_tiles, self.validation_tiles = (part.to(device) for part in split(tiles))
         self.rate, self.loss = torch.zeros((), device=device), torch.zeros((), device=device)
@@ -85,7 +90,11 @@ class _Trainer:
         self.model: nn.Module = recipe
         self.step, self.seconds = 0, 0.0
         self.log: list[dict[str, float]] = []
-        self.checkpoint = folder / "checkpoint.safetensors"
+        self.checkpoint = folder / CHECKPOINT_FILE
+        self.checksums = {
+            "images": zlib.crc32(tiles.cpu().contiguous().numpy().data),
+            "start": checksum(weights_file(start)) if start else None,
+        }
 
     def update(self) -> None:
         self.optimiser.zero_grad()
@@ -99,7 +108,8 @@ class _Trainer:
         self.scaler.update()
         self.loss.copy_(loss.detach())
 
-    def validate(self) -> None:
+    def validate(self) -> Tensor:
+        """Add to the log, and return sample pictures."""
         self.recipe.eval()
         with torch.random.fork_rng([self.rate.device] if self.on_gpu else []):
             torch.manual_seed(0)
@@ -108,42 +118,54 @@ class _Trainer:
                 scores, samples = self.recipe.validate(images)
         self.recipe.train()
         self.log.append({"step": self.step, "seconds": round(self.seconds, 1), "loss": self.loss.item(), **scores})
-        with replacing(self.folder / "samples.png") as scratch:
-            save_image(samples.float().nan_to_num(), scratch)
+        return samples
 
     def save(self) -> None:
         if not all(parameter.isfinite().all() for parameter in self.recipe.parameters()):
             raise InputError(f"training diverged by step {self.step}; lower --rate")
-        self.validate()
+        samples = self.validate()
         tensors = {f"recipe.{name}": value for name, value in self.recipe.state_dict().items()}
         for index, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
-        header = {"version": CHECKPOINT_VERSION, "network": self.identity(), "log": self.log}
-        with replacing(self.checkpoint) as scratch:
+        header = {"version": CHECKPOINT_VERSION, "network": self.identity(), "log": self.log, **self.checksums}
+        with written_together(self.folder) as scratch:
             stored = {name: value.cpu().contiguous() for name, value in tensors.items()}
-            scratch.write_bytes(save(stored, {"fpinv": json.dumps(header)}))
-        self.recipe.network.save(self.folder / FILE_NAME)
-        with replacing(self.folder / "log.json") as scratch:
-            scratch.write_text(json.dumps(self.log, indent=1))
+            (scratch / CHECKPOINT_FILE).write_bytes(save(stored, {"fpinv": json.dumps(header)}))
+            self.recipe.network.save(scratch / FILE_NAME)
+            save_image(samples.float().nan_to_num(), scratch / SAMPLES_FILE)
+            (scratch / LOG_FILE).write_text(json.dumps(self.log, indent=1))
 
-    def resume(self) -> None:
-        with reading(self.checkpoint, "a checkpoint"), safe_open(self.checkpoint, "pt") as file:
-            header = json.loads(file.metadata()["fpinv"])
+    def resume(self, budget: Budget) -> None:
+        with reading(self.checkpoint, "a checkpoint"):
+            header, tensors = read_safetensors(self.checkpoint)
             if header["version"] > CHECKPOINT_VERSION:
                 raise InputError(f"{self.checkpoint}: written by a newer fpinv; upgrade fpinv")
-            if header["network"] != self.identity():
-                raise InputError(f"{self.folder}: holds the training of {header['network']}; choose another folder")
-            self.recipe.load_state_dict({name: file.get_tensor(f"recipe.{name}") for name in self.recipe.state_dict()})
+            self.log = header["log"]
+            self.step, self.seconds = int(self.log[-1]["step"]), self.log[-1]["seconds"]
+            if other := self.other_training(header, budget):
+                raise InputError(f"{self.folder}: holds {other}; choose another folder")
+            self.checksums["start"] = header.get("start", self.checksums["start"])
+            self.recipe.load_state_dict({name: tensors[f"recipe.{name}"] for name in self.recipe.state_dict()})
             for index, parameter in enumerate(self.recipe.parameters()):
                 prefix = f"optimiser.{index}."
                 # The fused optimiser needs its moments in their parameter's memory layout.
                 self.optimiser.state[parameter] = {
-                    "step": file.get_tensor(prefix + "step").to(parameter.device),
-                    "exp_avg": torch.empty_like(parameter).copy_(file.get_tensor(prefix + "exp_avg")),
-                    "exp_avg_sq": torch.empty_like(parameter).copy_(file.get_tensor(prefix + "exp_avg_sq")),
+                    "step": tensors[prefix + "step"].to(parameter.device),
+                    "exp_avg": torch.empty_like(parameter).copy_(tensors[prefix + "exp_avg"]),
+                    "exp_avg_sq": torch.empty_like(parameter).copy_(tensors[prefix + "exp_avg_sq"]),
                 }
-            self.log = header["log"]
-            self.step, self.seconds = int(self.log[-1]["step"]), self.log[-1]["seconds"]
+
+    def other_training(self, header: dict[str, Any], budget: Budget) -> str | None:
+        """What a checkpoint holds, unless it is this training."""
+        if header["network"] != self.identity():
+            return f"the training of {header['network']}"
+        if "images" not in header:  # version 0.2 did not note them
+            return "a finished training on unknown images" if budget.progress(self.step, self.seconds) >= 1 else None
+        if header["images"] != self.checksums["images"]:
+            return "a training on other images"
+        if self.checksums["start"] not in (None, header["start"]):
+            return "a training that did not start from these weights"
+        return None
 
     def identity(self) -> dict[str, Any]:
         return {"kind": self.recipe.network.kind, **self.recipe.network.config}
@@ -157,19 +179,26 @@ def train(
     device: torch.device,
     seed: int = 0,
     callback: Callable[[float, float], None] | None = None,
+    start: Path | None = None,
 ) -> list[dict[str, float]]:
-    """Train on uint8 tiles (count, channel, side, side), going on from the checkpoint in `folder` if there is one.
+    """Train on uint8 tiles (count, channel, side, side), from scratch or from the weights in `start`. If `folder`
+    holds a checkpoint, it must be this training's, which then goes on from it.
 
     `callback` gets the share of the budget spent, and the loss. Returns the log of validations.
     """
-    with process_group(device), torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True):
+    with (
+        process_group(device),
+        nullcontext() if rank_and_world()[0] else claimed(folder),
+        torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=True),
+    ):
         rank, world = rank_and_world()
-        trainer = _Trainer(recipe, tiles, folder, device)
+        trainer = _Trainer(recipe, tiles, folder, device, start)
         if trainer.checkpoint.exists():
-            trainer.resume()
+            trainer.resume(budget)
         elif (folder / FILE_NAME).exists():
             raise InputError(f"{folder}: holds weights but no checkpoint to go on from; choose another folder")
-        folder.mkdir(parents=True, exist_ok=True)
+        inputs = [weights_file(start)] if start else []
+        check_writable(folder, (CHECKPOINT_FILE, FILE_NAME, SAMPLES_FILE, LOG_FILE), inputs)
         torch.manual_seed(hash((seed, rank, trainer.step)))
         if not trainer.step:
             recipe.refresh(trainer.training_tiles, 0)

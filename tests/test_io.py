@@ -625,3 +625,17 @@ def test_imagej_s_large_stacks_stay_in_their_file(folder, monkeypatch):
     monkeypatch.setattr(stacks, "IN_MEMORY_BYTES", 100)
     tifffile.imwrite(folder / "a.tif", FRAMES, imagej=True, truncate=True, byteorder=">")
     assert fpinv.load(folder).frames.file == folder / "a.tif"
+
+
+@pytest.mark.parametrize("options", [{"compression": "lzw"}, {"imagej": True, "truncate": True}, {"ome": True}])
+def test_a_tiff_that_lost_its_later_pages_is_said_to_be_cut_off(folder, options):
+    tifffile.imwrite(path := folder / "a.tif", FRAMES, **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(fpinv.InputError, match=r"a\.tif.*cut off"):
+        fpinv.load(folder)
+
+
+def test_an_empty_setup_is_not_said_to_be_absent(folder):
+    (write_frames(folder) / "setup.toml").write_text("")
+    with pytest.raises(fpinv.InputError, match="frames is missing"):
+        fpinv.load(folder)

@@ -115,7 +115,7 @@ class _Stated:
 
     def completed_by(self, source: Source) -> Setup:
         carried = {} if "cameras" in self.tables else source.tables
-        if not self.tables and not carried:
+        if self.setup is None and not carried:
             raise InputError(self.if_lacking)
         merged = {**carried, **self.tables}
         for name, table in carried.items():

@@ -31,8 +31,8 @@ class DiskStack:
         if first.nbytes < MAPPED_BYTES:
             return np.array(first)
         # A mapping also holds the pages round what was read: for a tile, whole rows of every frame.
-        part, outer = np.empty(first.shape, self.dtype), int(np.argmax(first.strides))
-        step = max(1, first.shape[outer] * MAPPED_BYTES // first.nbytes)
+        part, outer = np.empty(first.shape, self.dtype), int(np.argmax(first.strides * (np.array(first.shape) > 1)))
+        step = max(1, MAPPED_BYTES // first.strides[outer])
         for start in range(0, first.shape[outer], step):
             piece = (slice(None),) * outer + (slice(start, start + step),)
             part[piece] = self.mapped()[key][piece]

@@ -34,7 +34,8 @@ def open_tiff(path: Path, linked: bool = True) -> Source:
         if not linked and _page_count(parts) == 1:  # one frame of many, which is not worth opening twice
             image = _stack(parts, path)
             return Source(str(path), files, shape, axes, lambda: image)
-    return Source(str(path), files, shape, axes, partial(_read, path, linked))
+        notes = (f"{path.name} seems to be cut off; copy it again",) if _is_cut_off(parts) else ()
+    return Source(str(path), files, shape, axes, partial(_read, path, linked), notes=notes)
 
 
 def orientation(path: Path) -> int:
@@ -67,6 +68,16 @@ def _shape_and_axes(parts: list[Any]) -> tuple[tuple[int, ...], str]:
     if first.kind != "generic" and all(part.shape == first.shape for part in parts):
         return (len(parts), *first.shape), ("R" if first.kind == "ome" else "I") + first.axes
     return (_page_count(parts), *first.keyframe.shape), "I" + first.keyframe.axes
+
+
+def _is_cut_off(parts: list[Any]) -> bool:
+    """tifffile gives the pages that it finds, though a header announces more."""
+    tiff = parts[0].parent
+    if parts[0].kind not in ("generic", "uniform", "shaped"):  # the others are checked against their metadata
+        return False
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    last_link = tiff.filehandle.read(tiff.tiff.offsetsize)
+    return last_link != bytes(tiff.tiff.offsetsize) or (tiff.imagej_metadata or {}).get("images", 0) > len(tiff.pages)
 
 
 def _holder(path: Path, parts: list[Any]) -> Path:
@@ -110,6 +121,7 @@ def _decoded(page: Any) -> np.ndarray:
         return page.asarray()
     handle.open()  # a linked file's
     try:
-        return page.asarray()
+        with reading(Path(handle.path), "a TIFF"):
+            return page.asarray()
     finally:
         handle.close()

@@ -44,7 +44,7 @@ def _described(source: Source, record: dict[str, Any], path: Path) -> Source:
 
     def wavelength_nm(colour: str) -> float | None:
         length = value(f"illumination.spectrum.center_{colour}_um") or value(f"illumination.spectrum.center.{colour}")
-        return length and 1e3 * length
+        return length and 1e3 * float(length)
 
     sines = value("illumination.state_list.calibrated") or value("illumination.state_list.design")
     frames = [_lighting(state) for state in record[STATES]]
@@ -58,7 +58,7 @@ def _described(source: Source, record: dict[str, Any], path: Path) -> Source:
         _leds(frames, sines, colours[0]),
         wavelength_nm=None if None in lengths else lengths if len(lengths) > 1 else lengths[0],
         na=value("objective.na"),
-        magnification=magnification and magnification * (value("system.mag") or 1),
+        magnification=magnification and float(magnification) * float(value("system.mag") or 1),
         pixel_um=value("camera.pixel_size_um"),
     )
     tables["frames"]["skip"] = [number for number, lighting in enumerate(frames) if not lighting]
@@ -75,9 +75,9 @@ def _lighting(state: dict[str, Any]) -> Lighting:
     for step in illumination.get("sequence") or illumination.get("states") or []:
         for led in step:
             for colour, level in led["value"].items():
-                if colour in COLOURS and level:
-                    levels = lit.setdefault(led["index"], {})
-                    levels[colour] = levels.get(colour, 0) + level
+                if colour in COLOURS and float(level):
+                    levels = lit.setdefault(int(led["index"]), {})
+                    levels[colour] = levels.get(colour, 0) + float(level)
     return lit
 
 

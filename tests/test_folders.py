@@ -219,11 +219,29 @@ def test_a_result_s_setup_serves_only_its_own_frames(run, tmp_path, slide):
     assert fpinv.load("a_r.mat").setup.optics.wavelength_nm == 632
     assert fpinv.load("a_r.mat", "setup.toml").setup.optics.wavelength_nm == 512.6
     assert Path("setup.toml") in fpinv.load("a_g.mat").inputs
-    assert "belongs to the result of other frames" in run("solve", "plain.npy", fails=True)
+    assert "belongs to another result" in run("solve", "plain.npy", fails=True)
     (tmp_path / "later").mkdir()
     for name in ("plain.npy", "setup.toml"):
         shutil.copy(name, "later")
     assert fpinv.load("later").setup.optics.wavelength_nm == 512.6
+
+
+def test_a_result_s_setup_gives_way_to_the_user_s_and_to_a_resumed_solve(grey, tmp_path):
+    (folder := tmp_path / "capture").mkdir()
+    np.save(folder / "scan.npy", grey.frames)
+    fpinv.solve_into([folder], [folder], setup=grey.setup, callback=lambda _: True, **OPTIONS)
+    with pytest.raises(fpinv.InputError, match="--setup"):
+        fpinv.load(folder)
+    fpinv.solve_into([folder], [folder], setup=grey.setup, **OPTIONS)
+    assert fpinv.load(folder).setup == grey.setup
+    write_setup(mended := grey.setup.changed(cameras={"overlap": 0.7}), tmp_path / "setup.toml")
+    assert fpinv.load(folder).setup == mended
+
+
+def test_a_damaged_simulation_is_not_blamed_on_its_truth(saved):
+    (saved / "grey/frames.npy").write_bytes(b"cut off")
+    with pytest.raises(fpinv.InputError, match=r"frames\.npy: cannot be read"):
+        fpinv.load(saved / "grey")
 
 
 def folder_of_version_0_2(folder, setup_name="setup.toml", line_end="\n"):

@@ -353,7 +353,7 @@ def test_a_jpeg_tiff(folder):
         ("a.png", 65535, "u2"),
         ("a.png", 255, "u2"),
         ("a.pgm", 65535, ">u2"),
-        ("a.pgm", 1023, ">u2"),
+        ("a.pgm", 1000, ">u2"),
         ("a.npy", 255, "i8"),
     ],
 )

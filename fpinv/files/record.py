@@ -26,6 +26,9 @@ class Origin:
         data, folder = data.resolve(), folder.resolve()
         return cls(str(data.relative_to(folder) if data.is_relative_to(folder) else data), recipe)
 
+    def is_of(self, data: Path, folder: Path) -> bool:
+        return self.data == self.of(data, folder).data
+
 
 @dataclass(frozen=True)
 class _Entry:

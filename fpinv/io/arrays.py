@@ -2,7 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -60,7 +60,7 @@ def is_matlab(path: Path) -> bool:
     return path.suffix.lower() == ".mat"
 
 
-def _source(path: Path, shape: tuple[int, ...], read: Any, reverse: bool = False) -> Source:
+def _source(path: Path, shape: tuple[int, ...], read: Callable[[], Stack], reverse: bool = False) -> Source:
     """`shape` is as stored, and `reverse` says that the axes were stored in reverse."""
     source = Source(str(path), (path,), shape, "", read)
     source = transposed(source) if reverse else source
@@ -68,17 +68,16 @@ def _source(path: Path, shape: tuple[int, ...], read: Any, reverse: bool = False
 
 
 def _cell_axes(cells: tuple[int, ...], image: tuple[int, ...]) -> str | None:
-    """None unless they are a few images."""
+    """None unless there are several cells, and each is an image."""
     is_image = len(image) >= 2 and image[2:] in ((), (3,)) and min(image) > 1
     return "I" * len(cells) + "YXS"[: len(image)] if is_image and math.prod(cells) > 1 else None
 
 
 def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     """The shape as stored, whether that is the reverse of the array's, and the type."""
-    first = np.lib.format.read_magic(file) == (1, 0)
-    shape, fortran, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
-        file
-    )
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(file)
     return shape[::-1] if fortran else shape, fortran, dtype
 
 
@@ -182,6 +181,5 @@ def _is_whole(stored: Any) -> bool:
         return True
     if not stored.chunks:
         return stored.id.get_storage_size() > 0
-    return stored.id.get_num_chunks() == math.prod(
-        -(-n // chunk) for n, chunk in zip(stored.shape, stored.chunks, strict=True)
-    )
+    chunks = (math.ceil(length / chunk) for length, chunk in zip(stored.shape, stored.chunks, strict=True))
+    return stored.id.get_num_chunks() == math.prod(chunks)

@@ -54,9 +54,10 @@ def read_frames(source: Source, setup: Setup) -> Stack:
     readings = list(_readings(source, setup))
     readings = [reading for reading in readings if reading.has_room] or [each for each in readings if each.is_customary]
     if not readings:
+        held = "1 frame" if source.image_count == 1 else f"{source.image_count} frames"
         remedy = "correct the setup's grid or positions, look for missing and stray images, or state frames.files"
         raise InputError(
-            f"{source.name}: holds {source.image_count} frames, but the setup describes {setup.frame_count} "
+            f"{source.name}: holds {held}, but the setup describes {setup.frame_count} "
             f"(the shape is {_described(source)}); {'; '.join([*source.notes, remedy])}"
         )
     stack = source.read()

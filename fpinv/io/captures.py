@@ -12,7 +12,7 @@ import numpy as np
 from fpinv.capture import Capture
 from fpinv.errors import InputError
 from fpinv.files import paths_among, printable, written_together
-from fpinv.files.record import Origin, Record
+from fpinv.files.record import Record
 from fpinv.io.axes import holds_frames, read_frames
 from fpinv.io.darks import mean_frame, open_darks
 from fpinv.io.finding import find_frames, open_named
@@ -89,15 +89,16 @@ class _Stated:
 
     @classmethod
     def of(cls, setup: SetupLike | None, data: Path | None, name: str) -> "_Stated":
-        """A result's setup serves unasked only the frames that it came from."""
+        """Unasked, a result's setup serves only the frames that it came from, and only if they have no other."""
         if_lacking = f"{name}: no {FILE_NAME} found in or beside it; write one, or give it with --setup"
-        for folder in _folders_round(data) if data and setup is None else ():
-            origin, file = Record(folder).origin(FILE_NAME), folder / FILE_NAME
-            if data and origin and origin.data != Origin.of(data, folder).data:
-                if_lacking = f"{name}: {file} belongs to the result of other frames; to use it, give it with --setup"
-            elif file.is_file():
-                setup = file
-                break
+        if data and setup is None:
+            files = [folder / FILE_NAME for folder in _folders_round(data) if (folder / FILE_NAME).is_file()]
+            origins = {file: Record(file.parent).origin(file.name) for file in files}
+            users = [file for file in files if not origins[file]]
+            its_own = [file for file, origin in origins.items() if origin and origin.is_of(data, file.parent)]
+            setup = next(iter(users + its_own), None)
+            if files:
+                if_lacking = f"{name}: {files[0]} belongs to another result; to use it, give it with --setup"
         return cls(setup, {} if setup is None else read_tables(setup), if_lacking)
 
     @property

@@ -76,7 +76,7 @@ def find_frames(folder: Path, ignored: Collection[Path], open_file: Opener, fits
         return _with_doubt(found, misfits)
     images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
     most = max((each.image_count for each in misfits if each.files[0] in images), default=0)
-    largest = max(misfits, key=lambda each: each.size, default=None)
+    largest = max(misfits, key=lambda each: (each.files[0].stem == PREFERRED_STEM, each.size), default=None)
     if images and most <= DOMINANT_SHARE * len(images):
         together = _Candidate(images, partial(open_series, images))
         with suppress(InputError):

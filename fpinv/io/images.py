@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import netpbmfile
 import numpy as np
 from PIL import ExifTags, Image
 
@@ -76,13 +77,11 @@ def _decoded(path: Path) -> np.ndarray:
 
             return png_decode(path.read_bytes())
         if image.format == "PPM":
-            import netpbmfile
-
             return netpbmfile.imread(path)
         return np.asarray(image if image.mode[0] in "IF" or image.mode == "L" else image.convert("RGB"))
 
 
-def _upright(path: Path) -> np.ndarray:
+def _as_shown(path: Path) -> np.ndarray:
     """As a viewer shows it. Frames are not turned: their axes are the sensor's, however the camera was held."""
     pixels = read_pixels(path)
     if path.suffix.lower() == ".npy":
@@ -92,6 +91,9 @@ def _upright(path: Path) -> np.ndarray:
     else:
         with _header(path) as image:
             orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+            if image.format == "PPM":
+                with netpbmfile.NetpbmFile(path) as file:
+                    pixels = pixels if file.maxval in (0, 255, 65535) else pixels / file.maxval
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
@@ -142,7 +144,7 @@ def read_scene(image: Any) -> np.ndarray:
 
 
 def _image_pixels(image: Any) -> np.ndarray:
-    pixels = _upright(Path(image)) if isinstance(image, str | Path) else colours_last(as_array(image))
+    pixels = _as_shown(Path(image)) if isinstance(image, str | Path) else colours_last(as_array(image))
     if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)) or pixels.dtype.kind not in NUMBERS:
         raise InputError(f"an image must be numbers of shape (rows, columns[, 3]), not {pixels.dtype} {pixels.shape}")
     return pixels

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Sequence
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,9 @@ def save_result(
     from fpinv.report.figure import draw_report  # matplotlib is slow to import
 
     field, pixel_um = result.stored_field, result.pixel_um
-    origin = Origin.of(Path(result.run.name), folder, recipe)
+    # An unfinished result's setup is nobody's, or it would change the solve that is to be resumed.
+    unfinished = result.stop_reason == StopReason.INTERRUPTED
+    origin = Origin("", recipe) if unfinished else Origin.of(Path(result.run.name), folder, recipe)
     with written_together(folder, Record(folder).result_names(), inputs, origin) as scratch:
         if not overwrite:
             refuse_result(folder)
@@ -87,10 +89,7 @@ def save_result(
 
 def _setup_name(record: Record, inputs: Collection[Path]) -> str:
     """The first that is free, or is the earlier result's and was neither edited nor used."""
-    names = (
-        {0: setups.FILE_NAME, 1: "setup-corrected.toml"}.get(number, f"setup-corrected-{number}.toml")
-        for number in count()
-    )
+    names = chain([setups.FILE_NAME, "setup-corrected.toml"], (f"setup-corrected-{n}.toml" for n in count(2)))
     return next(
         name
         for name in names

@@ -139,7 +139,11 @@ class _Run:
         try:
             yield
         except (InputError, PermissionError) as error:
-            self.tally.failures.append((name, error))
+            self._note_failure(name, error)
+
+    def _note_failure(self, name: str, error: Exception) -> None:
+        # A traceback would keep each failed capture's frames in memory.
+        self.tally.failures.append((name, InputError(str(error)) if self.several else error))
 
     def _open(self, capture: Capture, folder: Path, claims: ExitStack) -> list[_Task]:
         """Its task, unless it is solved already."""
@@ -201,7 +205,7 @@ class _Run:
             results = solve_batch([task.capture for task in batch], job)
         except InputError as error:
             if len(batch) == 1:
-                self.tally.failures.append((batch[0].capture.name, error))
+                self._note_failure(batch[0].capture.name, error)
                 _remove_if_empty(batch[0].place.work_folder)
             else:  # which of them failed shows only when each comes alone
                 for task in batch:

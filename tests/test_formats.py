@@ -11,8 +11,6 @@ import numpy as np
 import pytest
 import tifffile
 from conftest import microscope_setup
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from scipy.io import savemat
 from test_io import write_linked_ome, write_mat73
@@ -20,6 +18,7 @@ from test_io import write_linked_ome, write_mat73
 import fpinv
 from fpinv.io import arrays, stacks
 
+DRAWS = 8
 ANY, COUNTS = ("u1", "u2", "i2", "i4", "f4", "f8"), ("u1", "u2")
 
 
@@ -138,10 +137,12 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-@settings(max_examples=8, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, 2**32))
-def test_a_stack_comes_back_as_it_was_written(form, seed):
-    (types, write), random = FORMS[form], np.random.default_rng(seed)
+def test_stacks_come_back_as_they_were_written(form):
+    for seed in range(DRAWS):
+        round_trip(*FORMS[form], np.random.default_rng([seed, *form.encode()]))
+
+
+def round_trip(types, write, random):
     grid = [(3, 3), (3, 5), (4, 3), (4, 4)][random.integers(4)]
     setup = fpinv.Setup.of(microscope_setup(pitch_mm=9)).changed(leds={"grid": grid})
     sides = random.choice([8, 11, 19, setup.frame_count], 2)  # as long as the stack, at times

@@ -44,9 +44,14 @@ class _Reading:
 
 
 def holds_frames(source: Source, setup: Setup) -> bool:
-    """Whether its lengths allow it to be the setup's frames."""
-    named = UNNAMED not in source.axes
-    return any(reading.has_room and (reading.is_customary or not named) for reading in _readings(source, setup))
+    """Whether its lengths say that it is the setup's frames."""
+    readings = (reading for reading in _readings(source, setup) if reading.has_room)
+    return any(reading.is_customary or _may_be_turned(source, setup) for reading in readings)
+
+
+def _may_be_turned(source: Source, setup: Setup) -> bool:
+    """Whether a length alone may overrule the format's custom: not where square images could be what has it."""
+    return UNNAMED in source.axes and source.shape.count(setup.frame_count) < 2
 
 
 def read_frames(source: Source, setup: Setup) -> Stack:
@@ -87,20 +92,21 @@ def _readings(source: Source, setup: Setup) -> Iterator[_Reading]:
     for shape, axes in forms:
         for rows in range(len(shape) - 1):
             others = [axis for axis in range(len(shape)) if axis not in (rows, rows + 1)]
-            colours = [(axis,) for axis in reversed(others) if _may_be_colour(shape, axes, axis, rows, three)]
-            for colour in [(), *colours]:
+            for colour in [(), *((axis,) for axis in _colour_axes(shape, axes, rows, three))]:
                 frames = tuple(axis for axis in others if axis not in colour)
                 if math.prod(shape[axis] for axis in frames) == count and _may_be_frames(axes, frames, rows):
                     yield _in_grid_order(_Reading(shape, axes, frames, rows, colour), setup)
                     break
 
 
-def _may_be_colour(shape: tuple[int, ...], axes: str, axis: int, rows: int, three_wavelengths: bool) -> bool:
-    if axes[axis] == "S":
-        return shape[axis] in (2, 3, 4)
-    if shape[axis] == 3 and (axes[axis] == "C" or three_wavelengths):
-        return True
-    return UNNAMED in axes and shape[axis] in (3, 4) and axis in (rows - 1, rows + 2, len(shape) - 1)
+def _colour_axes(shape: tuple[int, ...], axes: str, rows: int, three_wavelengths: bool) -> list[int]:
+    """Those that may be, the likeliest first: one that is named so, and then one beside the image's own."""
+    others = [axis for axis in reversed(range(len(shape))) if axis not in (rows, rows + 1)]
+    lengths = {"S": (2, 3, 4), "C": (3,)} if axes[rows] == "Y" else {}
+    named = [axis for axis in others if shape[axis] in lengths.get(axes[axis], ())]
+    near = (rows + 2, len(shape) - 1, rows - 1) if UNNAMED in axes else ()
+    beside = [axis for axis in near if axis in others and shape[axis] in (3, 4)]
+    return named + beside + [axis for axis in others if three_wavelengths and shape[axis] == 3]
 
 
 def _may_be_frames(axes: str, frames: tuple[int, ...], rows: int) -> bool:
@@ -123,7 +129,7 @@ def _by_lengths(readings: list[_Reading], source: Source, setup: Setup) -> _Read
     named, customary = UNNAMED not in source.axes, [reading for reading in readings if reading.is_customary]
     if customary and (named or len(readings) == 1):
         return customary[0]
-    if len(readings) == 1 and not named and source.shape.count(setup.frame_count) < 2:
+    if len(readings) == 1 and _may_be_turned(source, setup):
         return readings[0]
     if side := setup.frames.frame_axis:
         return next((each for each in readings if (each.frames < (each.rows,)) == (side == "first")), None)

@@ -1,6 +1,7 @@
 """Which of a folder's files are the frames: the one stack or series that holds as many as the setup describes."""
 
 import glob
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -64,10 +65,8 @@ def find_frames(folder: Path, ignored: Collection[Path], open_file: Opener, fits
             if not fits(source):
                 misfits.append(_Candidate(source.files, candidate.open, source.image_count))
             elif found:
-                raise InputError(
-                    f"{folder}: holds two sets of frames, with {found.files[0].name} and with {source.files[0].name}; "
-                    "say which with frames.files"
-                )
+                both = " and ".join(each.name.removeprefix(f"{folder}{os.sep}") for each in (found, source))
+                raise InputError(f"{folder}: holds two sets of frames, {both}; say which with frames.files")
             elif series[0].stem == PREFERRED_STEM:
                 return source
             else:

@@ -78,7 +78,7 @@ def hyperstack(folder, frames, _):
 
 def split(folder, frames, _):
     for number, part in enumerate(np.array_split(frames, 2)):
-        tifffile.imwrite(folder / f"a_{9 + number}.tif", part, photometric=photometric(frames))
+        tifffile.imwrite(folder / f"a_{9 + number}.tif", part, photometric=photometric(frames), metadata=None)
 
 
 def hdf5(folder, frames, _):

@@ -82,6 +82,16 @@ class Capture:
                 f"{self.name}: three wavelengths need RGB frames, frames.bayer, or one run for each colour"
             )
 
+    def __repr__(self) -> str:
+        count, *frame = self.frames.shape
+        return f"<Capture {self.name}: {count} frames of {' x '.join(map(str, frame))}, {self.frames.dtype.name}>"
+
+    def _repr_png_(self) -> bytes:
+        from fpinv.report.figure import as_png  # the only import that runs upwards
+        from fpinv.report.inspection import frames_figure
+
+        return as_png(frames_figure(self))
+
     @property
     def _crop(self) -> tuple[int, int, int, int]:
         return self.setup.frames.crop_px or (0, 0, self.frames.shape[1], self.frames.shape[2])

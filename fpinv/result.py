@@ -152,7 +152,7 @@ class Result:
         pixel_um = lens.sample_pixel_um / self.upsample
         return refocus(self.field, np.atleast_1d(distances_um), pixel_um, lens.wavelengths_um)
 
-    # These two verbs are the only imports that run upwards. They wait, so that a result opens without PyTorch.
+    # These verbs are the only imports that run upwards. They wait, so that a result opens without PyTorch.
     def predict(self) -> np.ndarray:
         """The frames (frames, rows, columns[, 3]) that the result implies, as the capture stores them.
         Frames and pixels that were left out of the solve are included."""
@@ -161,12 +161,29 @@ class Result:
         return predict(self)
 
     def save(
-        self, folder: str | Path, overwrite: bool = False, unwrap: bool = False, refocus_um: Sequence[float] = ()
+        self,
+        folder: str | Path,
+        overwrite: bool = False,
+        unwrap: bool = False,
+        refocus_um: Sequence[float] = (),
+        optical_path: bool = False,
+        zarr: bool = False,
     ) -> Path:
-        """Write the result files into `folder`: all of them, or none. The last two arguments add a file each."""
-        from fpinv.report.folder import save_result
+        """Write the result files into `folder`: all of them, or none. `unwrap`, `refocus_um` and `optical_path` add
+        an image each. With `zarr`, the images are OME-Zarr, not OME-TIFF."""
+        from fpinv.report.folder import Outputs, save_result
 
-        return save_result(self, Path(folder), overwrite, unwrap, refocus_um)
+        return save_result(self, Path(folder), overwrite, Outputs(unwrap, refocus_um, optical_path, zarr))
+
+    def _repr_png_(self) -> bytes:
+        from fpinv.report.figure import as_png, report_figure
+
+        return as_png(report_figure(self))
+
+    def __repr__(self) -> str:
+        verdict = f", {self.summary['verdict']}" if "verdict" in self.summary else ""
+        shape = " x ".join(map(str, self.stored_field.shape))
+        return f"<Result of {self.run.name}: {shape}, by {self.run.method}, residual {self.residual:.3g}{verdict}>"
 
     def _need_microscope(self, what: str) -> None:
         if not self.fits:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import fpinv
 from benchmarks import literal
@@ -100,6 +101,12 @@ def run(monkeypatch, tmp_path, capsys):
         return exit_.value.code if isinstance(exit_.value.code, str) else printed
 
     return command
+
+
+@pytest.fixture
+def plain_report(monkeypatch):
+    """Drawing takes longer than all the rest."""
+    monkeypatch.setattr("fpinv.report.figure.draw_report", lambda _, path: Image.new("L", (9, 9)).save(path))
 
 
 @pytest.fixture

@@ -28,10 +28,9 @@ OPTIONS = {"prior": "none", "steps": 3, "calibrate": False}
 
 
 @pytest.fixture(autouse=True)
-def plain_report(monkeypatch, request):
-    """Drawing takes longer than all the rest."""
+def undrawn(request):
     if "drawn" not in request.node.name:
-        monkeypatch.setattr("fpinv.report.figure.draw_report", lambda _, path: Image.new("L", (9, 9)).save(path))
+        request.getfixturevalue("plain_report")
 
 
 def contents(folder):

@@ -22,7 +22,6 @@ from fpinv.io import stacks
 from fpinv.io.formats import open_file
 from fpinv.io.images import read_image, read_photograph
 from fpinv.io.names import natural_order
-from fpinv.io.ome import write_ome
 from fpinv.io.setups import read_setup
 
 SETUP = microscope_setup(4)
@@ -288,17 +287,6 @@ def test_a_single_picture_s_absurd_header_is_refused(tmp_path):
 
 def test_tensors_are_welcome():
     assert np.array_equal(fpinv.load(torch.tensor(FRAMES / 1.0, requires_grad=True), SETUP).frames, FRAMES)
-
-
-def test_a_large_image_becomes_a_tiled_pyramid(tmp_path):
-    field = np.random.default_rng(0).random((2101, 1300), np.float32)
-    write_ome(tmp_path / "a.ome.tif", field, np.abs, 0.25)
-    with tifffile.TiffFile(tmp_path / "a.ome.tif") as tiff:
-        levels = [level.asarray() for level in tiff.series[0].levels]
-        assert tiff.pages[0].is_tiled
-        assert 'PhysicalSizeX="0.25"' in tiff.ome_metadata
-    assert np.array_equal(levels[0], field)
-    assert np.allclose(levels[2], field[:2100].reshape(525, 4, 325, 4).mean((1, 3)), atol=1e-6)
 
 
 def with_frames(**keys):

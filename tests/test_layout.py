@@ -23,7 +23,7 @@ LAYERS = [
     *("networks", "priors", "solvers", "io", "report", "methods", "job", "instruments", "training"),
     *("simulation", "samples", "api", "tools", "cli"),
 ]
-VERBS = {"result": {"simulation", "report"}}  # what a result's `predict` and `save` call
+VERBS = {"result": {"simulation", "report"}, "capture": {"report"}}  # for `predict`, `save` and a notebook's picture
 
 
 @pytest.mark.parametrize("layer", sorted({path.stem for path in PACKAGE.glob("[a-z]*")} - {"py"}))

@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -53,9 +54,12 @@ def solve(
     refocus: Annotated[
         str | None, Option(metavar="Z,Z,...", help="Also write a z-stack, at these micrometres.")
     ] = None,
+    optical_path: Annotated[bool, Option("--optical-path", help="Also write the optical path, in nanometres.")] = False,
+    zarr: Annotated[bool, Option("--zarr", help="Write the images as OME-Zarr, not OME-TIFF.")] = False,
     frc: Annotated[bool, Option("--frc", help="Measure the resolution from two halves of the data.")] = False,
 ) -> None:
-    """Reconstruct an image from frames."""
+    """Reconstruct an image from frames. The exit status is 1 if a verdict is "failed"."""
+    from fpinv.report.folder import summary_in
     from fpinv.samples import sample_capture
     from fpinv.tools.folders import solve_into
 
@@ -72,6 +76,8 @@ def solve(
             overwrite=overwrite,
             unwrap=unwrap,
             refocus_um=distances,
+            optical_path=optical_path,
+            zarr=zarr,
             frc=frc,
             callback=lambda progress: show(progress.stage, progress.share, f"loss {progress.loss.mean():.4g}"),
             on_saved=_print_summary,
@@ -91,7 +97,7 @@ def solve(
             loss=loss,
         )
     for folder in tally.already_solved:
-        print(f"{'kept':<12}{folder}, which holds this result already")
+        _print_lines([*_verdict(summary_in(folder)), ("kept", f"{folder}, which holds this result already")])
     for name, error in tally.failures:
         line = first_line(error)
         print(f"fpinv: {line}" if line.startswith(name) else f"fpinv: {name}: {line}", file=sys.stderr)
@@ -101,6 +107,9 @@ def solve(
         raise typer.Exit(INTERRUPTED)
     if tally.failures:
         raise InputError(f"{len(tally.failures)} of {len(names)} captures failed; mend them, and run this again")
+    if failed := tally.judged_failed:
+        more = f" and {len(failed) - 1} more" if failed[1:] else ""
+        raise InputError(f'{failed[0]}{more}: the verdict is "failed"; the notes in summary.json say why')
 
 
 def _names(data: list[Path]) -> list[str]:
@@ -137,9 +146,14 @@ def _print_summary(result: "Result", folder: Path) -> None:
             lines[topic] = found
     if "resolution_um" in summary:
         lines["resolution"] = f"periods down to {summary['resolution_um']:.3g} um"
-    for topic, text in [
-        *lines.items(),
-        *(("note", note) for note in summary.get("notes", [])),
-        ("open", folder / "report.png"),
-    ]:
-        print(f"{topic:<12}{text}")
+    notes = [("note", note) for note in summary.get("notes", [])]
+    _print_lines([*_verdict(summary), *notes, *lines.items(), ("open", folder / "report.png")])
+
+
+def _verdict(summary: Mapping[str, Any]) -> list[tuple[str, object]]:
+    return [("verdict", summary["verdict"])] if "verdict" in summary else []
+
+
+def _print_lines(lines: list[tuple[str, object]]) -> None:
+    """At once, so that no other process's come between them."""
+    print("".join(f"{topic:<12}{text}\n" for topic, text in lines), end="", flush=True)

@@ -44,10 +44,18 @@ def written_together(
             _refuse_obstacles(record, names, inputs)
             stale = [name for name in set(replaces) - names if not record.obstacle(name, inputs)]
             (scratch / RECORD_FILE).write_text(record.text_with(written, origin), "utf-8")
+            (old := scratch / ".replaced").mkdir()
             for file in (scratch / RECORD_FILE, *written):
+                if file.is_dir():  # no folder can take another's place in one move
+                    _move_away(folder / file.name, old)
                 file.replace(folder / file.name)
-        for name in stale:
-            (folder / name).unlink(missing_ok=True)
+            for name in stale:
+                _move_away(folder / name, old)
+
+
+def _move_away(path: Path, folder: Path) -> None:
+    with suppress(FileNotFoundError):
+        path.rename(folder / path.name)
 
 
 def printable(name: str | Path) -> str:

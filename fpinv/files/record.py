@@ -12,6 +12,7 @@ from fpinv.files import unrecorded
 FILE_NAME = ".fpinv.json"
 VERSION = 1
 BLOCK_BYTES = 2**20
+BROWSERS_FILES = (".DS_Store", "Thumbs.db")  # what looking into a folder leaves there
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class _Entry:
 
 
 def checksum(path: Path) -> str:
+    """Of a file, or of a folder that stands for one, as an OME-Zarr does."""
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file() and file.name not in BROWSERS_FILES)
+        listing = [(file.relative_to(path).as_posix(), checksum(file)) for file in files]
+        return f"{len(listing)}-files-{zlib.crc32(json.dumps(listing).encode()):08x}"
     value = 0
     with path.open("rb") as file:
         while block := file.read(BLOCK_BYTES):
@@ -89,7 +95,7 @@ class Record:
 
     def _look_up(self, path: Path) -> _Entry | None:
         if path.name in self.listed:
-            now = checksum(path) if path.is_file() else None
+            now = checksum(path) if path.is_file() or path.is_dir() else None
             return next((entry for entry in self.listed[path.name] if entry.checksum == now), None)
         if (data := unrecorded.result_source(path, self.listed)) is not None:
             return _Entry(checksum(path), Origin(data))

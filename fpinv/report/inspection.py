@@ -1,24 +1,27 @@
 """`inspection.png`: the frames laid out by LED, bright and dark field, and the spectrum's coverage."""
 
+import math
 import textwrap
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from PIL import Image
 from scipy.spatial import KDTree
 
+from fpinv.capture import Capture
 from fpinv.report.figure import panels, save, show
 
 CANVAS = 900
 COVERAGE = 240
+SHOWN_PX = 128
 
 
 def draw_inspection(frames: np.ndarray, centres: np.ndarray, name: str, verdict: str, path: Path) -> None:
     """Intensities (frames, rows, columns), whose pupils lie at `centres` (frames, 2), as (x, y) in pupil radii."""
     figure, axes = panels(2, 2, name[-90:], 6.0)
-    counts = np.isfinite(frames).sum((1, 2))
-    levels = np.nansum(frames, (1, 2)) / np.maximum(counts, 1)
+    counts, levels = np.isfinite(frames).sum((1, 2)), _levels(frames)
     show(axes[0], _mosaic(frames, levels, centres), "the frames, each at its LED and scaled alone", (0, 1))
     reach = 1.08 * max(np.abs(centres).max(), 1)
     brightness = np.log10((levels / levels.max()).clip(1e-6))[counts > 0]
@@ -46,8 +49,30 @@ def draw_inspection(frames: np.ndarray, centres: np.ndarray, name: str, verdict:
     save(figure, path)
 
 
+def frames_figure(capture: Capture) -> Figure:
+    """The middle of each frame, at its LED or its camera."""
+    rows, columns = (slice(max(0, (side - SHOWN_PX) // 2), (side + SHOWN_PX) // 2) for side in capture.size)
+    setup, colours = capture.setup, capture.stored((rows, columns))
+    frames = colours[len(colours) // 2].astype(np.float32)
+    frames = frames**2 if setup.frames.values == "amplitude" else frames
+    if setup.leds and not setup.leds.patterns:
+        centres = setup.leds.directions()
+    elif setup.cameras:
+        centres = setup.cameras.centres()[:, ::-1]
+    else:  # a pattern has no one place
+        side = math.ceil(math.sqrt(len(frames)))
+        centres = np.stack(np.divmod(np.arange(len(frames)), side)[::-1], 1) - (side - 1) / 2
+    figure, axes = panels(1, 1, repr(capture).strip("<>"), 7.0)
+    show(axes[0], _mosaic(frames, _levels(frames), centres), "each frame is scaled alone", (0, 1))
+    return figure
+
+
+def _levels(frames: np.ndarray) -> np.ndarray:
+    return np.nansum(frames, (1, 2)) / np.maximum(np.isfinite(frames).sum((1, 2)), 1)
+
+
 def _mosaic(frames: np.ndarray, levels: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    gap = float(np.median(KDTree(centres).query(centres, 2, p=np.inf)[0][:, 1]))
+    gap = min(float(np.median(KDTree(centres).query(centres, 2, p=np.inf)[0][:, 1])), 1e9)  # infinite for one frame
     reach = np.abs(centres).max() + 1e-9
     side = int(np.clip(0.94 * CANVAS * gap / (2 * reach + gap), 4, CANVAS // 3))
     canvas = np.full((CANVAS, CANVAS), np.nan, np.float32)

@@ -5,7 +5,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -22,7 +22,8 @@ from fpinv.io.captures import load
 from fpinv.io.setups import SetupLike
 from fpinv.job import Job
 from fpinv.options import Options
-from fpinv.report.folder import file_names, holds_finished_result, recipe_in, refuse_result, save_result
+from fpinv.report.folder import file_names, holds_finished_result, recipe_in, refuse_result, save_result, summary_in
+from fpinv.report.images import Outputs
 from fpinv.result import Result, StopReason
 from fpinv.solvers.driver import Callback, Monitor
 from fpinv.tools.resolution import measure_resolution
@@ -41,6 +42,11 @@ class Tally:
     failures: list[tuple[str, Exception]] = field(default_factory=list)  # with each capture's name
     interrupted: bool = False
 
+    @property
+    def judged_failed(self) -> list[Path]:
+        """The folders, saved or already solved, whose verdict is "failed"."""
+        return [folder for folder in self.saved + self.already_solved if summary_in(folder).get("verdict") == "failed"]
+
 
 def solve_into(
     captures: Sequence[Capture | str | Path],
@@ -52,6 +58,8 @@ def solve_into(
     numbered: bool = False,
     unwrap: bool = False,
     refocus_um: Sequence[float] = (),
+    optical_path: bool = False,
+    zarr: bool = False,
     frc: bool = False,
     callback: Callback | None = None,
     on_saved: Callable[[Result, Path], object] | None = None,
@@ -70,8 +78,7 @@ def solve_into(
         several=len(captures) > 1,
         overwrite=overwrite,
         numbered=numbered,
-        unwrap=unwrap,
-        refocus_um=[float(distance) for distance in refocus_um],
+        outputs=Outputs(unwrap, [float(distance) for distance in refocus_um], optical_path, zarr),
         frc=frc,
         on_saved=on_saved,
     )
@@ -111,8 +118,7 @@ class _Run:
     several: bool
     overwrite: bool
     numbered: bool
-    unwrap: bool
-    refocus_um: list[float]
+    outputs: Outputs
     frc: bool
     on_saved: Callable[[Result, Path], object] | None
     tally: Tally = field(default_factory=Tally)
@@ -148,8 +154,10 @@ class _Run:
     def _open(self, capture: Capture, folder: Path, claims: ExitStack) -> list[_Task]:
         """Its task, unless it is solved already."""
         kind = instrument_of(capture.setup).complex_object
-        if (self.unwrap or self.refocus_um or self.frc) and not kind:
-            raise InputError("--unwrap, --refocus and --frc need a microscope's capture; leave them out")
+        if (self.outputs.extras or self.frc) and not kind:
+            raise InputError(
+                "--unwrap, --refocus, --optical-path and --frc need a microscope's capture; leave them out"
+            )
         check_truth(capture, kind)
         if kind not in self.jobs:
             self.jobs[kind] = Job.of(self.options, kind, self.monitor)
@@ -160,7 +168,7 @@ class _Run:
     def _find_place(self, capture: Capture, job_name: str, folder: Path, claims: ExitStack) -> _Place | None:
         work = _digest(capture.checksum(), job_name)
         truth = None if capture.truth is None else zlib.crc32(capture.truth.tobytes())
-        recipe = work + _digest(self.unwrap, self.refocus_um, self.frc, truth)
+        recipe = work + _digest(astuple(self.outputs), self.frc, truth)
         if not self.numbered:
             return self._claim(capture, folder, work, recipe, claims)
         check_access(folder.parent)
@@ -182,8 +190,7 @@ class _Run:
             overwrite = self.overwrite or (same and not holds_finished_result(folder))
             if not overwrite:
                 refuse_result(folder)
-            names = file_names(instrument_of(capture.setup).complex_object, self.unwrap, bool(self.refocus_um))
-            check_writable(folder, names, self._inputs(capture))
+            check_writable(folder, file_names(capture.setup, self.outputs), self._inputs(capture))
             claims.push(claim.pop_all())
         return _Place(folder, folder / WORK_FOLDER / work, recipe, overwrite)
 
@@ -223,7 +230,7 @@ class _Run:
         spared = not finished and holds_finished_result(place.folder)
         folder = place.folder / INTERRUPTED_FOLDER if spared else place.folder
         inputs = self._inputs(task.capture)
-        save_result(result, folder, place.overwrite, self.unwrap, self.refocus_um, inputs, place.recipe)
+        save_result(result, folder, place.overwrite, self.outputs, inputs, place.recipe)
         if finished or not task.job.identity:  # without one, no later run can take up its tiles
             shutil.rmtree(place.work_folder, ignore_errors=True)
         _remove_if_empty(place.work_folder)

@@ -10,7 +10,6 @@ from fpinv.errors import InputError, first_line
 from fpinv.priors import Denoiser, Prior
 from fpinv.priors.dcgan import DCGANCode
 from fpinv.priors.denoiser import trained_denoiser
-from fpinv.priors.glow import GlowCode
 from fpinv.priors.pixels import Pixels
 from fpinv.priors.tv import TotalVariation
 from fpinv.priors.untrained import DeepDecoder, DeepImagePrior
@@ -18,6 +17,7 @@ from fpinv.solvers import Method
 from fpinv.solvers.copram import CoPRAM
 from fpinv.solvers.descent import Descent
 from fpinv.solvers.diffusion import Diffusion
+from fpinv.solvers.glow import UnderGlow
 from fpinv.solvers.iera import IERA
 from fpinv.solvers.loops import Solver
 from fpinv.solvers.plug_and_play import PlugAndPlay
@@ -62,7 +62,7 @@ METHODS: dict[str, Method] = {
     "tv": as_method(TotalVariation),
     "dip": as_method(DeepImagePrior),
     "decoder": as_method(DeepDecoder),
-    "glow": as_method(GlowCode),
+    "glow": as_method(UnderGlow),
     "dcgan": as_method(DCGANCode),
     "denoiser": WarmStarted(PlugAndPlay(trained_denoiser)),
     "diffusion": as_method(Diffusion),

@@ -57,12 +57,17 @@ class CameraArray:
         error, signal = (each.nanmean((1, 2, 3, 4)) for each in (squares, amplitudes.square()))
         poor = (error - problem.noise**2 > POOR_FIT**2 * signal) | (error > HOPELESS**2)
         by_frame, fields = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), channels_last(images * per_item(unit))
-        maps = {name: channels_last(image * per_item(unit)) for name, image in outcome.maps.items()}
+        maps = {
+            name: channels_last(image if name == "code" else image * per_item(unit))  # a latent code has no unit
+            for name, image in outcome.maps.items()
+        }
 
         def notes(item: int) -> tuple[str, ...]:
             if not _cameras(setup).overlap and setup.frame_count > 1:
                 return ("the pupils do not overlap, so detail beyond the central camera's is a guess",)
-            return (POOR_FIT_NOTE,) if poor[item] and job.method.needs.calibrated else ()  # a baseline may well
+            if poor[item] and job.method.needs.calibrated:  # a baseline may well fit poorly
+                return (POOR_FIT_NOTE,)
+            return (outcome.notes[item],) if item in outcome.notes else ()
 
         return [
             Result(

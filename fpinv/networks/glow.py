@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import normflows as nf
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
+from torch.nn.functional import conv2d, pixel_shuffle, pixel_unshuffle
 
 from fpinv.networks.weights import Network
 
@@ -74,6 +74,21 @@ class Glow(Network):
         images, log_det = self.flow.forward_and_log_det(codes)
         return images + 0.5, log_det
 
+    def join(self, codes: list[Tensor]) -> Tensor:
+        """Each scale's code as one array (batch, channel, rows, columns), in which a number lies where it acts."""
+        joined = pixel_shuffle(codes[0], 2)
+        for finer in codes[1:]:
+            joined = pixel_shuffle(torch.cat([joined, finer], 1), 2)
+        return joined
+
+    def split(self, joined: Tensor) -> list[Tensor]:
+        """The inverse of `join`."""
+        codes: list[Tensor] = []
+        for _ in range(self.config["levels"] - 1):
+            joined, finer = pixel_unshuffle(joined, 2).chunk(2, 1)
+            codes.insert(0, finer)
+        return [pixel_unshuffle(joined, 2), *codes]
+
     def bits_per_value(self, images: Tensor) -> Tensor:
         """The mean code length of images (batch, channel, rows, columns) in [0, 1], at 8-bit precision."""
         codes, log_det = self.encode(images)
@@ -95,7 +110,10 @@ class Glow(Network):
             steps = zip(flows[0:-1:3], flows[1:-1:3], flows[2:-1:3], strict=True)
             folded = [flow for coupling, mixing, norm in steps for flow in (coupling, _Folded(mixing, norm))]
             self.flow.flows[level] = nn.ModuleList([*folded, flows[-1]])
-        return self
+            for coupling in flows[0:-1:3]:
+                layers = coupling.flows[1].param_map.net
+                layers[1] = layers[3] = nn.ReLU(inplace=True)  # normflows has a leaky one that does not leak
+        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def _step(channels: int, width: int) -> list[nf.flows.Flow]:

@@ -1,50 +1,58 @@
-"""`glow` (Invertible Ptych): the image whose latent code is short and whose frames fit.
+"""`glow`: the density of a normalising flow, as a denoiser at any level.
 
-The flow is a bijection, so the same loss can be descended in the code or in the image. In the code, its
-curvature spans five decades; in the image's Fourier modes it is nearly known. So the image is the unknown.
+An image's log density is the log determinant of its encoding, less half its code's squared norm. The flow was trained
+on images with a little noise, so its gradient removes noise of that deviation (Tweedie's formula). Stronger noise
+becomes as weak once the image's contrast is lowered, and a faint image is still one that the flow knows.
 """
 
-from typing import ClassVar
-
+import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from fpinv.errors import InputError
 from fpinv.networks.weights import shipped
-from fpinv.physics.optics import frequencies
-from fpinv.priors.pixels import Pixels
 from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
 
-NOISE_FLOOR = 0.0015  # without noise, the prior still has to fill in what was not measured
 FACE_SHAPE = (3, 64, 64)
+TRAINING_NOISE = 0.006
+LONGEST = 4.0  # of a correction, in the noise's deviation: far from its data, a flow's gradient is wild
 
 
-class GlowCode(Pixels):
-    steps, tolerance, warm_start = 200, 1e-4, True
-    _needs: ClassVar = {"weights": True}
-    volume = 0.6  # the share of the flow's log determinant in the penalty: 0 is the code's norm, 1 the density
-
-    def __init__(self, problem: Problem) -> None:
+class GlowDenoiser:
+    def __init__(self, problem: Problem, volume: float) -> None:
+        """`volume` is the share of the log determinant in the density: 0 leaves the code's norm alone."""
         from fpinv.networks.glow import Glow  # normflows is only needed here
 
         channels, rows, columns = problem.shape[1:]
         path = problem.weights or shipped("glow-faces" if problem.shape[1:] == FACE_SHAPE else "glow-grey")
-        glow = Glow.load(path).fold().to(problem.device)
-        trained_channels, trained_size = glow.config["channels"], glow.config["size"]
+        self.glow = Glow.load(path).fold().to(problem.device)
+        trained_channels, trained_size = self.glow.config["channels"], self.glow.config["size"]
         if trained_channels > channels or (trained_size and (rows, columns) != (trained_size, trained_size)):
             raise InputError(
                 f"{path}: made for {trained_channels} channel(s) of {trained_size or 'any number of'} pixels a side, "
                 f"but the object has {channels} of {rows} x {columns}; leave out --weights, or train with --patches"
             )
-        weight = problem.strength * 0.7 * (problem.noise**2 + NOISE_FLOOR**2)
-        # About the variance that the flow allows each frequency.
-        spectrum = 0.008**2 + (6e-4 / (frequencies((rows, columns), problem.device) + 1e-3)) ** 2
-        super().__init__(problem, per_item(weight) / spectrum)
-        self.glow, self.weight, self.planes = glow, weight, Planes(problem.guess, grey=trained_channels == 1)
-        self.padding = (0, -columns % glow.stride, 0, -rows % glow.stride)
+        self.volume, self.planes = volume, Planes(problem.guess.real, grey=trained_channels == 1)
+        self.padding = (0, -columns % self.glow.stride, 0, -rows % self.glow.stride)
+        self.mirrored = torch.zeros((), dtype=torch.bool, device=problem.device)
 
-    def penalty(self) -> Tensor:
-        codes, log_det = self.glow.encode(pad(self.planes.of(self.image), self.padding, mode="replicate"))
-        lengths = sum(self.planes.total(code.square()) for code in codes)
-        return self.weight * (lengths / 2 - self.volume * self.planes.total(log_det))
+    def __call__(self, images: Tensor, sigma: Tensor) -> Tensor:
+        """Images (batch, channel, rows, columns) in about [0, 1], whose noise has deviation `sigma` (batch,)."""
+        sigma, mean = per_item(sigma), images.mean((2, 3), keepdim=True)
+        with torch.enable_grad():
+            images = images.detach().requires_grad_()
+            faint = mean + (TRAINING_NOISE / sigma).clamp_max(1) * (images - mean)
+            posed = torch.where(self.mirrored, faint.flip(3), faint)  # in turn, so that the flow's own errors cancel
+            codes, log_det = self.glow.encode(pad(self.planes.of(posed), self.padding, mode="replicate"))
+            energy = sum(code.square().sum() for code in codes) / 2 - self.volume * log_det.sum()
+            (gradient,) = torch.autograd.grad(energy, images)
+        self.mirrored.logical_not_()
+        return images.detach() - sigma * (sigma * gradient).nan_to_num(0).clamp(-LONGEST, LONGEST)
+
+    def code(self, images: Tensor) -> Tensor | None:
+        """The latent code of images (batch, channel, rows, columns), laid out in their shape, where it has as many
+        numbers as they do."""
+        if any(self.padding):
+            return None
+        return self.glow.join(self.glow.encode(self.planes.of(images))[0]).reshape(images.shape)

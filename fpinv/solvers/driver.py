@@ -97,6 +97,7 @@ class Outcome:
     reasons: list[StopReason]
     aberration: Tensor | None = None
     maps: dict[str, Tensor] = field(default_factory=dict)  # each of the estimate's shape
+    notes: dict[int, str] = field(default_factory=dict)  # what the method has to say of some items
 
 
 def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:

@@ -10,7 +10,7 @@ from fpinv.problem import Problem
 from fpinv.setup import Setup
 from fpinv.solvers import Method, Needs
 from fpinv.solvers.descent import Descent
-from fpinv.solvers.driver import Monitor, Step
+from fpinv.solvers.driver import Monitor, Outcome, Step
 
 
 def warm_up(problem: Problem, monitor: Monitor, strength: float = 1.0) -> Problem:
@@ -51,6 +51,9 @@ class WarmStarted(Method):
 
     def step(self, problem: Problem, monitor: Monitor) -> Step:
         return self.method.step(warm_up(problem, monitor), monitor)
+
+    def solve(self, problem: Problem, monitor: Monitor, stage: str = "solving") -> Outcome:
+        return self.method.solve(warm_up(problem, monitor), monitor, stage)
 
     def check(self, setup: Setup, upsample: int) -> None:
         self.method.check(setup, upsample)

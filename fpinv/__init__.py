@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from fpinv.calibration import Calibration
     from fpinv.capture import Capture
     from fpinv.errors import InputError
-    from fpinv.io.captures import load
+    from fpinv.io.captures import load, load_series
     from fpinv.io.results import load_result
     from fpinv.networks.catalogue import network
     from fpinv.priors import Denoiser, Prior
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from fpinv.problem import Problem
     from fpinv.report.table import Table
     from fpinv.result import Result
+    from fpinv.series import Series
     from fpinv.setup import Setup
     from fpinv.simulation import simulate
     from fpinv.solvers import Method, Needs
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from fpinv.tools.folders import solve_into
     from fpinv.tools.inspection import inspect
     from fpinv.tools.resolution import measure_resolution
+    from fpinv.tools.series import solve_series
 
 __all__ = [
     "Calibration",
@@ -42,6 +44,7 @@ __all__ = [
     "Progress",
     "Result",
     "Sampler",
+    "Series",
     "Setup",
     "Solver",
     "Step",
@@ -52,11 +55,13 @@ __all__ = [
     "inspect",
     "load",
     "load_result",
+    "load_series",
     "measure_resolution",
     "network",
     "simulate",
     "solve",
     "solve_into",
+    "solve_series",
     "to_deepinv",
 ]
 
@@ -74,6 +79,7 @@ _MODULES = {
     "Progress": "solvers.driver",
     "Result": "result",
     "Sampler": "solvers.loops",
+    "Series": "series",
     "Setup": "setup",
     "Solver": "solvers.loops",
     "Step": "solvers.driver",
@@ -84,11 +90,13 @@ _MODULES = {
     "inspect": "tools.inspection",
     "load": "io.captures",
     "load_result": "io.results",
+    "load_series": "io.captures",
     "measure_resolution": "tools.resolution",
     "network": "networks.catalogue",
     "simulate": "simulation",
     "solve": "api",
     "solve_into": "tools.folders",
+    "solve_series": "tools.series",
     "to_deepinv": "tools.deepinv",
 }
 

@@ -108,10 +108,13 @@ class Capture:
 
     @property
     def channels(self) -> list[int]:
-        """The colours to use: all for a camera array; for a microscope, the nearest to each wavelength."""
+        """The colours to use: all for a camera array; for a microscope, each wavelength's."""
         if self.setup.optics is None or self._colours == 1:
             return list(range(self._colours))
-        return [int(abs(PRIMARIES_NM - 1000 * length).argmin()) for length in self.setup.optics.wavelengths_um]
+        first, *others = lengths = self.setup.optics.wavelengths_um
+        if others:
+            return np.argsort(np.argsort(np.negative(lengths), stable=True)).tolist()
+        return [int(abs(PRIMARIES_NM - 1000 * first).argmin())]
 
     @cached_property
     def in_counts(self) -> bool:

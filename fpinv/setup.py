@@ -28,6 +28,8 @@ class Frames(_Table):
     values: Annotated[Literal["amplitude", "intensity"], Lower]
     files: Annotated[list[str] | None, Listed] = None
     frame_axis: Annotated[Literal["first", "last"] | None, Lower] = None
+    axes: Annotated[list[Annotated[Literal["time", "position", "colour", "led"], Lower]] | None, Listed] = None
+    time_step_s: Positive | None = None
     exposures_ms: list[Positive] | None = None
     dark_counts: float | None = None
     dark_file: str | None = None
@@ -38,6 +40,14 @@ class Frames(_Table):
     flip_rows: bool = False
     flip_columns: bool = False
     skip: list[Index] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.axes is not None and (
+            "led" not in self.axes or max(self.axes.count("time"), self.axes.count("colour")) > 1
+        ):
+            raise ValueError('axes must have "led", and may have "time" and "colour" once each')
+        return self
 
     @classmethod
     def of(cls, table: Any, source: object) -> "Frames":

@@ -106,7 +106,8 @@ def run(monkeypatch, tmp_path, capsys):
 @pytest.fixture
 def plain_report(monkeypatch):
     """Drawing takes longer than all the rest."""
-    monkeypatch.setattr("fpinv.report.figure.draw_report", lambda _, path: Image.new("L", (9, 9)).save(path))
+    for drawing in ("figure.draw_report", "contact_sheet.draw_contact_sheet"):
+        monkeypatch.setattr(f"fpinv.report.{drawing}", lambda *given: Image.new("L", (9, 9)).save(given[-1]))
 
 
 @pytest.fixture

@@ -431,7 +431,7 @@ def test_times_are_not_taken_for_colours(folder):
     times = np.stack([FRAMES] * 3, 1)
     tifffile.imwrite(folder / "a.ome.tif", times, photometric="minisblack", metadata={"axes": "ZTYX"})
     assert open_file(folder / "a.ome.tif").axes == "ZTYX"
-    with pytest.raises(fpinv.InputError, match=r"holds 48 frames.*as ZTYX"):
+    with pytest.raises(fpinv.InputError, match="holds 3 times"):
         fpinv.load(folder)
 
 

@@ -15,6 +15,7 @@ LAYERS = [
         "options",
         "setup",
         "capture",
+        "series",
         "physics",
         "calibration",
         "result",

@@ -2,7 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,13 +15,16 @@ from fpinv.errors import InputError, first_line
 
 if TYPE_CHECKING:
     from fpinv.result import Result
+    from fpinv.solvers.driver import Progress
+    from fpinv.tools.series_folders import SeriesProgress
 
 INTERRUPTED = 130
 
 
 def solve(
     data: Annotated[
-        list[Path] | None, Argument(help="Folders or files of frames. With none, a sample is simulated.")
+        list[Path] | None,
+        Argument(help="Folders or files of frames, each a capture or a series. With none, a sample is simulated."),
     ] = None,
     setup: SetupFile = None,
     prior: Annotated[
@@ -59,16 +63,19 @@ def solve(
     frc: Annotated[bool, Option("--frc", help="Measure the resolution from two halves of the data.")] = False,
 ) -> None:
     """Reconstruct an image from frames. The exit status is 1 if a verdict is "failed"."""
+    from fpinv.io.captures import are_colours
     from fpinv.report.folder import summary_in
     from fpinv.samples import sample_capture
     from fpinv.tools.folders import solve_into
 
     distances, changes = numbers(refocus, "--refocus") if refocus else [], settings_from(settings)
-    names = _names(data) if data else ["sample"]
+    captures: list[Any] = [data] if data and are_colours(data, setup) else data or []
+    names = _names([data[0].resolve().parent] if captures != data else data) if data else ["sample"]
     folders = [output] if output and len(names) == 1 else [(output or Path("out")) / name for name in names]
     with progress_bar() as show:
+        progress = _Progress(show)
         tally = solve_into(
-            data or [sample_capture(method or prior, setup, seed)],
+            captures or [sample_capture(method or prior, setup, seed)],
             folders,
             setup=setup,
             truth=truth,
@@ -79,7 +86,8 @@ def solve(
             optical_path=optical_path,
             zarr=zarr,
             frc=frc,
-            callback=lambda progress: show(progress.stage, progress.share, f"loss {progress.loss.mean():.4g}"),
+            callback=progress.step,
+            on_time=progress.time,
             on_saved=_print_summary,
             prior=prior,
             method=method,
@@ -98,18 +106,51 @@ def solve(
         )
     for folder in tally.already_solved:
         _print_lines([*_verdict(summary_in(folder)), ("kept", f"{folder}, which holds this result already")])
+    _print_lines([("open", sheet) for sheet in tally.overviews])
     for name, error in tally.failures:
         line = first_line(error)
         print(f"fpinv: {line}" if line.startswith(name) else f"fpinv: {name}: {line}", file=sys.stderr)
     if tally.interrupted:
         best = f"the best image so far is in {tally.saved[-1]}" if tally.saved else "nothing was saved"
-        print(f"fpinv: interrupted; {best}", file=sys.stderr)
+        print(
+            f"fpinv: interrupted; {best}{', and the same command goes on' if progress.series else ''}", file=sys.stderr
+        )
         raise typer.Exit(INTERRUPTED)
     if tally.failures:
-        raise InputError(f"{len(tally.failures)} of {len(names)} captures failed; mend them, and run this again")
+        count = max(len(names), len([*tally.failures, *tally.saved, *tally.already_solved]))
+        raise InputError(f"{len(tally.failures)} of {count} captures failed; mend them, and run this again")
     if failed := tally.judged_failed:
         more = f" and {len(failed) - 1} more" if failed[1:] else ""
         raise InputError(f'{failed[0]}{more}: the verdict is "failed"; the notes in summary.json say why')
+
+
+@dataclass
+class _Progress:
+    """A series' is shown in the bar or, where there is no terminal to draw one, in a line for each capture."""
+
+    show: Callable[[str, float, str], None]
+    series: "SeriesProgress | None" = None
+
+    def step(self, progress: "Progress") -> None:
+        if (series := self.series) and series.done < series.total:
+            self.show(progress.stage, series.done / series.total, self._remark(series))
+        else:
+            self.show(progress.stage, progress.share, f"loss {progress.loss.mean():.4g}")
+
+    def time(self, series: "SeriesProgress") -> None:
+        self.series = series
+        self.show(
+            "saving" if series.done == series.total else "reading", series.done / series.total, self._remark(series)
+        )
+        if not sys.stderr.isatty():
+            verdict = f" ({series.summary['verdict']})" if "verdict" in series.summary else ""
+            print(f"{series.name}{verdict}: {self._remark(series)}\n", end="", file=sys.stderr, flush=True)
+
+    @staticmethod
+    def _remark(series: "SeriesProgress") -> str:
+        from fpinv.report.series import duration
+
+        return f"{series.done} of {series.total} done, about {duration(round(series.seconds_left))} left"
 
 
 def _names(data: list[Path]) -> list[str]:
@@ -127,14 +168,21 @@ def _names(data: list[Path]) -> list[str]:
 
 
 def _print_summary(result: "Result", folder: Path) -> None:
-    summary = result.summary
+    from fpinv.report.folder import REPORT_FILE, summary_in
+    from fpinv.report.series import SHEET_FILE, duration
+
+    summary = summary_in(folder)
+    name = ", ".join(summary[key] for key in ("name", "position") if key in summary)
     lines = {
-        "solved": f"{summary['name']} with {summary.get('prior') or summary['method']} on {summary['device']}: "
+        "solved": f"{name} with {summary.get('prior') or summary['method']} on {summary['device']}: "
         f"{summary['steps']} steps ({summary['stop_reason']}), {summary['solve_seconds']:.1f} s",
         "image": " x ".join(map(str, result.stored_field.shape))
         + (f", pixels of {result.pixel_um:.4g} um" if result.pixel_um else ""),
         "fit": f"residual {summary['residual']:.3g}, noise level {summary['noise_level']:.3g}",
     }
+    if "times" in summary:
+        step = f", {duration(summary['time_step_s'])} apart" if summary["time_step_s"] else ""
+        lines["times"] = f"{summary['times_finished']} of {summary['times']}{step}"
     if "psnr" in summary:
         lines["score"] = f"PSNR {summary['psnr']:.2f} dB, SSIM {summary['ssim']:.4f}"
     for topic in ("cleaning", "calibration"):
@@ -147,7 +195,14 @@ def _print_summary(result: "Result", folder: Path) -> None:
     if "resolution_um" in summary:
         lines["resolution"] = f"periods down to {summary['resolution_um']:.3g} um"
     notes = [("note", note) for note in summary.get("notes", [])]
-    _print_lines([*_verdict(summary), *notes, *lines.items(), ("open", folder / "report.png")])
+    _print_lines(
+        [
+            *_verdict(summary),
+            *notes,
+            *lines.items(),
+            ("open", folder / (SHEET_FILE if "times" in summary else REPORT_FILE)),
+        ]
+    )
 
 
 def _verdict(summary: Mapping[str, Any]) -> list[tuple[str, object]]:

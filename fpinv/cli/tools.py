@@ -1,4 +1,4 @@
-"""`fpinv simulate`, `fpinv inspect` and `fpinv compare`."""
+"""`fpinv init`, `fpinv simulate`, `fpinv inspect` and `fpinv compare`."""
 
 import math
 from pathlib import Path
@@ -8,6 +8,24 @@ import typer
 from typer import Argument, Option
 
 from fpinv.cli.common import Device, Overwrite, Seed, Settings, SetupFile, numbers, progress_bar, settings_from
+
+
+def init(
+    data: Annotated[Path, Argument(help="A folder or a file of frames.", show_default=False)],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="File to write. [default: setup.toml in or beside DATA]")
+    ] = None,
+) -> None:
+    """Write a first setup.toml, with what the files reveal."""
+    import tomllib
+
+    from fpinv.io.setups import UNFILLED, unfilled_keys
+    from fpinv.tools.first_setup import write_first_setup
+
+    path = write_first_setup(data, output)
+    keys = unfilled_keys(tomllib.loads(path.read_text("utf-8")))
+    todo = f' In it, replace "{UNFILLED}" with the value of {", ".join(keys)}.' if keys else ""
+    print(f"Wrote {path}.{todo}\nNext: fpinv inspect {data}{f' --setup {path}' if output else ''}")
 
 
 def simulate(
@@ -39,11 +57,14 @@ def inspect(
     output: Annotated[Path, Option("--output", "-o", help="Folder to write.")] = Path("out"),
 ) -> None:
     """Check a capture against its setup. The exit status is 1 if the setup needs mending."""
-    from fpinv.io.captures import load
+    from fpinv.io.captures import load_series
     from fpinv.tools import inspection
 
-    found = inspection.inspect(load(data, setup))
+    series = load_series(data, setup)
+    found = inspection.inspect(series.capture())
     picture = found.save(output)
+    if len(series) > 1:
+        print(f"{series.name} holds {series.extent}; this is the first capture.")
     print(found, f"Open {picture}", sep="\n")
     if found.mistakes:
         raise typer.Exit(1)

@@ -78,7 +78,8 @@ class Record:
 
     def result_names(self) -> set[str]:
         """The names that a result has had here, whatever those files are now."""
-        return {name for name, entries in self.listed.items() if entries[0].origin} | set(unrecorded.RESULT_FILES)
+        listed = {name for name, entries in self.listed.items() if entries[0].origin}
+        return listed | set(unrecorded.RESULT_FILES).difference(self.listed)
 
     def text_with(self, files: Iterable[Path], origin: Origin | None) -> str:
         """With `files`, which are about to move in. What they replace stays listed, in case the move is cut off."""

@@ -3,7 +3,7 @@
 import math
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -13,8 +13,8 @@ import numpy as np
 
 from fpinv.capture import Stack
 from fpinv.errors import InputError, reading
-from fpinv.io.source import Source, customary_axes
-from fpinv.io.stacks import gather, raw_array, viewed
+from fpinv.io.source import Source, customary_axes, sliced
+from fpinv.io.stacks import gather, on_disk, raw_array, viewed
 from fpinv.setup import MAX_FRAMES
 
 CONTAINER_SUFFIXES = {".mat", ".h5", ".hdf5", ".npz"}
@@ -25,15 +25,15 @@ PIECE_BYTES = 2**24
 def open_npy(path: Path) -> Source:
     with reading(path, "a NumPy array"), path.open("rb") as file:
         shape, fortran, dtype = _npy_header(file)
-        offset = file.tell()
-    if dtype.kind not in NUMBERS:
-        raise InputError(f"{path}: holds {dtype} values, not numbers; save a plain array")
+        if dtype.kind not in NUMBERS:
+            raise InputError(f"{path}: holds {dtype} values, not numbers; save a plain array")
+        stored = on_disk(path, shape, dtype, file.tell())
 
     def read() -> Stack:
         with reading(path, "a NumPy array"):
-            return raw_array(path, shape, dtype, offset)
+            return raw_array(path, shape, dtype, stored.offset)
 
-    return _source(path, shape, read, reverse=fortran)
+    return _source(path, shape, read, reverse=fortran, stored=stored)
 
 
 def open_variables(path: Path) -> dict[str, Source]:
@@ -51,20 +51,59 @@ def open_variables(path: Path) -> dict[str, Source]:
 
 
 def transposed(source: Source) -> Source:
-    return replace(
-        source, shape=source.shape[::-1], axes=source.axes[::-1], read=lambda: viewed(source.read(), np.transpose)
-    )
+    def read() -> Stack:
+        return viewed(source.read(), np.transpose)
+
+    return replace(source, shape=source.shape[::-1], axes=source.axes[::-1], read=read, pick=None)
 
 
 def is_matlab(path: Path) -> bool:
     return path.suffix.lower() == ".mat"
 
 
-def _source(path: Path, shape: tuple[int, ...], read: Callable[[], Stack], reverse: bool = False) -> Source:
-    """`shape` is as stored, and `reverse` says that the axes were stored in reverse."""
+def _source(
+    path: Path, shape: tuple[int, ...], read: Callable[[], Stack], reverse: bool = False, stored: Stack | None = None
+) -> Source:
+    """`shape` is as stored, and `reverse` says that the axes were stored in reverse. `stored` is the array where it
+    lies, if parts of it can be read alone."""
     source = Source(str(path), (path,), shape, "", read)
     source = transposed(source) if reverse else source
-    return replace(source, axes=customary_axes(source.shape, is_matlab(path)))
+    axes = customary_axes(source.shape, is_matlab(path))
+    pick = None if stored is None else partial(sliced, _Reversed(stored) if reverse else stored, axes)
+    return replace(source, axes=axes, pick=pick)
+
+
+@dataclass(frozen=True)
+class _Reversed:
+    """An array with its axes in reverse. It takes a slice for each."""
+
+    stored: Stack
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stored.shape[::-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.stored.dtype
+
+    def __getitem__(self, key: Any, /) -> np.ndarray:
+        return self.stored[key[::-1]].T
+
+
+@dataclass(frozen=True)
+class _DataSet:
+    """One of HDF5's, whose file is open only while it is read."""
+
+    path: Path
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def __getitem__(self, key: Any, /) -> np.ndarray:
+        with reading(self.path, "a MATLAB or HDF5 file"), h5py.File(self.path) as file:
+            _check_whole(self.path, file[self.name])
+            return file[self.name][key]
 
 
 def _cell_axes(cells: tuple[int, ...], image: tuple[int, ...]) -> str | None:
@@ -122,7 +161,8 @@ def _hdf5_variables(path: Path) -> Iterator[tuple[str, Source]]:
             if name.startswith("#"):  # where MATLAB keeps what its cells hold
                 continue
             if _holds_numbers(item):
-                yield name, _source(path, item.shape, partial(_read_hdf5, path, [name]), reverse=is_matlab(path))
+                stored = _DataSet(path, name, item.shape, item.dtype)
+                yield name, _source(path, item.shape, partial(_read_hdf5, path, [name]), is_matlab(path), stored)
             elif _is_own_data(item) and h5py.check_ref_dtype(item.dtype) and 0 < item.size <= 3 * MAX_FRAMES:
                 cells: list[Any] = [
                     file[reference] if reference else None for reference in np.transpose(item[...]).flat
@@ -165,14 +205,18 @@ def _read_hdf5(path: Path, names: Sequence[str]) -> Stack:
 
 def _pieces(path: Path, stored: Any) -> Iterator[np.ndarray]:
     """Of whole chunks, so that none is unpacked twice."""
-    if not _is_whole(stored):
-        raise InputError(f"{path}: parts of {stored.name} were never written; save it again, with NaN for lost frames")
+    _check_whole(path, stored)
     if stored.nbytes <= PIECE_BYTES:
         yield stored[...]
         return
     chunk = stored.chunks[0] if stored.chunks else 1
     step = chunk * max(1, len(stored) * PIECE_BYTES // stored.nbytes // chunk)
     yield from (stored[start : start + step] for start in range(0, len(stored), step))
+
+
+def _check_whole(path: Path, stored: Any) -> None:
+    if not _is_whole(stored):
+        raise InputError(f"{path}: parts of {stored.name} were never written; save it again, with NaN for lost frames")
 
 
 def _is_whole(stored: Any) -> bool:

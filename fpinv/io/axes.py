@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from fpinv.capture import MIN_SIDE, Stack
+from fpinv.capture import MIN_SIDE, Stack, strips
 from fpinv.errors import InputError
+from fpinv.io.colours import by_colour
+from fpinv.io.metadata import EXPOSURE_MS
 from fpinv.io.source import UNNAMED, Source
 from fpinv.io.stacks import DiskStack, gather, viewed
 from fpinv.setup import Setup
@@ -54,28 +56,69 @@ def _may_be_turned(source: Source, setup: Setup) -> bool:
     return UNNAMED in source.axes and source.shape.count(setup.frame_count) < 2
 
 
-def read_frames(source: Source, setup: Setup) -> Stack:
-    """(frames, rows, columns[, 3]). A count that is wrong is refused before anything is read."""
+def read_frames(source: Source, setup: Setup) -> tuple[Stack, np.ndarray]:
+    """The frames (frames, rows, columns[, 3]) with red first, and their exposures (frames, 1 or 3) in milliseconds,
+    which are NaN where unknown."""
+    readings = _possible_readings(source, setup)
+    stack = source.read()
+    reading = _by_lengths(readings, source, setup) or _by_brightness(readings, stack, setup)
+    if reading is None:
+        raise InputError(
+            f"{source.name}: neither its shape, {described(source)}, nor its brightness tells which axis is the "
+            f'{setup.frame_count} frames\'; if none is missing, state frames.frame_axis = "first" or "last"'
+        )
+    frames = _joined_axes(viewed(stack, reading.ordered), len(reading.frames), Path(source.name))
+    exposures = _exposures(source, reading).reshape(frames.shape[0], -1)
+    if frames.shape[3:] and (order := _red_first(source, reading, setup)) != [0, 1, 2]:
+        pieces = (strip[..., order] for strip in strips(frames, 0))
+        return gather(Path(), frames.shape, frames.dtype, pieces), exposures[:, order]
+    return frames, exposures
+
+
+def check_frame_count(source: Source, setup: Setup) -> None:
+    """Refuse a count that is wrong, before anything is read."""
+    _possible_readings(source, setup)
+
+
+def _possible_readings(source: Source, setup: Setup) -> list[_Reading]:
     readings = list(_readings(source, setup))
     readings = [reading for reading in readings if reading.has_room] or [each for each in readings if each.is_customary]
     if not readings:
         held = "1 frame" if source.image_count == 1 else f"{source.image_count} frames"
         remedy = "correct the setup's grid or positions, look for missing and stray images, or state frames.files"
+        if source.image_count % setup.frame_count == 0:
+            remedy = f'state frames.axes, such as ["time", "led"], if it is a series; or else {remedy}'
         raise InputError(
             f"{source.name}: holds {held}, but the setup describes {setup.frame_count} "
-            f"(the shape is {_described(source)}); {'; '.join([*source.notes, remedy])}"
+            f"(the shape is {described(source)}); {'; '.join([*source.notes, remedy])}"
         )
-    stack = source.read()
-    reading = _by_lengths(readings, source, setup) or _by_brightness(readings, stack, setup)
-    if reading is None:
-        raise InputError(
-            f"{source.name}: neither its shape, {_described(source)}, nor its brightness tells which axis is the "
-            f'{setup.frame_count} frames\'; if none is missing, state frames.frame_axis = "first" or "last"'
-        )
-    return _joined_axes(viewed(stack, reading.ordered), len(reading.frames), Path(source.name))
+    return readings
 
 
-def _described(source: Source) -> str:
+def has_colours(source: Source, setup: Setup) -> bool:
+    return any(reading.colour for reading in _readings(source, setup) if reading.has_room)
+
+
+def _exposures(source: Source, reading: _Reading) -> np.ndarray:
+    """(*frames[, 3])."""
+    exposures = source.metadata.timing_of(np.arange(source.image_count))[:, EXPOSURE_MS]
+    lengths = [1 if axis in "YXS" else length for length, axis in zip(source.shape, source.axes, strict=True)]
+    at_each_pixel = np.broadcast_to(exposures.reshape(lengths), source.shape)
+    return reading.ordered(at_each_pixel)[(slice(None),) * len(reading.frames) + (0, 0)]
+
+
+def _red_first(source: Source, reading: _Reading, setup: Setup) -> list[int]:
+    """Channels' names tell their order. Without them, it is that of the setup's wavelengths."""
+    axis = reading.axes[reading.colour[0]]
+    if axis == "S":
+        return [0, 1, 2]
+    if len(labels := source.metadata.labels.get(axis, ())) == 3 and (named := by_colour(labels)):
+        return [index for (index,) in named]
+    wavelengths = setup.optics.wavelengths_um if setup.optics else []
+    return np.argsort(np.negative(wavelengths), stable=True).tolist() if len(wavelengths) == 3 else [0, 1, 2]
+
+
+def described(source: Source) -> str:
     lengths = " x ".join(map(str, source.shape))
     return lengths if UNNAMED in source.axes or set(source.axes) <= set("IYXS") else f"{lengths}, as {source.axes}"
 
@@ -105,7 +148,7 @@ def _colour_axes(shape: tuple[int, ...], axes: str, rows: int, three_wavelengths
     lengths = {"S": (2, 3, 4), "C": (3,)} if axes[rows] == "Y" else {}
     named = [axis for axis in others if shape[axis] in lengths.get(axes[axis], ())]
     near = (rows + 2, len(shape) - 1, rows - 1) if UNNAMED in axes else ()
-    beside = [axis for axis in near if axis in others and shape[axis] in (3, 4)]
+    beside = [axis for axis in near if axis in others and shape[axis] in ((3, 4) if axis > rows else (3,))]
     return named + beside + [axis for axis in others if three_wavelengths and shape[axis] == 3]
 
 

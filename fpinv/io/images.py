@@ -12,13 +12,13 @@ from PIL import ExifTags, Image
 
 from fpinv.errors import InputError, reading
 from fpinv.files.record import Record
-from fpinv.io import tiff
+from fpinv.io import pages, tiff
 from fpinv.io.arrays import NUMBERS, open_npy
 from fpinv.io.layouts import colours_last
 from fpinv.io.limits import check_size
 from fpinv.io.names import natural_order
 
-IMAGE_SUFFIXES = tiff.SUFFIXES | {".png", ".bmp", ".jpg", ".jpeg", ".webp", ".pgm", ".ppm", ".pnm"}
+IMAGE_SUFFIXES = pages.SUFFIXES | {".png", ".bmp", ".jpg", ".jpeg", ".webp", ".pgm", ".ppm", ".pnm"}
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 MOST_OVERSHOOT = 2  # floats that peak above this have their white at a count, not at 1
 RINGING = 1.25  # how far resampling may have taken such floats above their white
@@ -30,8 +30,12 @@ def listed_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     with reading(folder, "a folder"):
         files = [file for file in folder.iterdir() if file.suffix.lower() in suffixes and file.name[0] != "."]
     return natural_order(
-        [file for file in files if file.is_file() and (file.suffix == ".npy" or not record.owns(file.name))]
+        [file for file in files if _is_data(file) and (file.suffix == ".npy" or not record.owns(file.name))]
     )
+
+
+def _is_data(path: Path) -> bool:
+    return path.is_dir() if path.suffix.lower() == ".zarr" else path.is_file()
 
 
 def image_files(path: Path) -> list[Path]:
@@ -45,7 +49,7 @@ def image_files(path: Path) -> list[Path]:
 
 def read_pixels(path: Path) -> np.ndarray:
     """(rows, columns) or (rows, columns, 3), as stored. Grey that was saved as colour comes back grey."""
-    if path.suffix.lower() in (*tiff.SUFFIXES, ".npy"):
+    if path.suffix.lower() in (*pages.SUFFIXES, ".npy"):
         source = open_npy(path) if path.suffix.lower() == ".npy" else tiff.open_tiff(path, linked=False)
         if source.image_count != 1:
             raise InputError(f"{path}: holds an array of shape {source.shape}, not one grey or RGB image")
@@ -86,7 +90,7 @@ def _as_shown(path: Path) -> np.ndarray:
     pixels = read_pixels(path)
     if path.suffix.lower() == ".npy":
         return pixels
-    if path.suffix.lower() in tiff.SUFFIXES:
+    if path.suffix.lower() in pages.SUFFIXES:
         orientation = tiff.orientation(path)
     else:
         with _header(path) as image:

@@ -1,5 +1,6 @@
-"""The order of numbered files, and which of them form a series."""
+"""The order of numbered files, which of them form a series, and what their numbers count."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,19 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from fpinv.io.metadata import Cells
+
 NUMBER = re.compile(r"(.*?)_?\+?(-*)([0-9]+(?:\.[0-9]+)*)", re.DOTALL)
+WORD = re.compile(r"([a-z]*)[-_ =.(\[]*$")  # the one that comes before a number
+AXIS_WORDS = {
+    **dict.fromkeys(("t", "tp", "time", "timepoint"), "T"),
+    **dict.fromkeys(("p", "pos", "position", "xy", "fov", "site"), "R"),
+    **dict.fromkeys(("ch", "channel"), "C"),
+}
+ROW_WORDS, COLUMN_WORDS = ("r", "row", "y", "iy", "ky", "ledy"), ("c", "col", "column", "x", "ix", "kx", "ledx")
+SPARSEST = 4  # times as many places as files: numbers that leave more room are not axes, but such as time stamps
 
 
 class _Number(NamedTuple):
@@ -65,3 +78,43 @@ def _values(numbers: set[_Number]) -> dict[_Number, tuple[Decimal, ...]]:
         for number in numbers
         for first, *rest in [values[number.digits]]
     }
+
+
+def axes_in(files: Sequence[Path]) -> dict[str, list[str]]:
+    """Of files like `pos1_t20_led3`: each one's time, position and channel, by the letters of those that vary."""
+    axes: dict[str, list[str]] = {}
+    for word, numbers in _varying(files):
+        if axis := AXIS_WORDS.get(word):
+            labels = [f"{word}{'-' * number.hyphens}{number.digits}" for number in numbers]
+            joint = [f"{old}-{new}" for old, new in zip(axes.get(axis, labels), labels, strict=True)]
+            if len(set(joint)) > len(set(axes.get(axis, ()))):  # a folder's number may be said again in its files
+                axes[axis] = joint if axis in axes else labels
+    return axes if math.prod(len(set(labels)) for labels in axes.values()) <= SPARSEST * len(files) else {}
+
+
+def cells_in(files: Sequence[Path]) -> Cells | None:
+    """Of files like `r3_c4` or `led_3_4`, if each has a row and a column of its own."""
+    fields = _varying(files)
+    rows, columns = ([each for each in fields if each[0] in words] for words in (ROW_WORDS, COLUMN_WORDS))
+    worded = len(rows) == len(columns) == 1
+    pair = [numbers for _, numbers in (rows + columns if worded else fields)]
+    if len(pair) != 2 or not all(
+        number.digits.isdigit() and len(number.digits) < 5 for each in pair for number in each
+    ):
+        return None
+    values = [_values(set(numbers)) for numbers in pair]
+    indices = np.array(
+        [[int(known[number][0]) for number in numbers] for known, numbers in zip(values, pair, strict=True)]
+    ).T
+    distinct = len(np.unique(indices, axis=0)) == len(files)
+    dense = np.prod(np.ptp(indices, axis=0) + 1) <= SPARSEST * len(files)
+    return Cells(indices, worded) if distinct and (worded or dense) else None
+
+
+def _varying(files: Sequence[Path]) -> list[tuple[str, tuple[_Number, ...]]]:
+    """For each number in which the names of a series differ: the word before it, and each file's."""
+    parsed = [_parse(file)[0] for file in files]
+    if len({numbers[-1].place if numbers else () for numbers in parsed}) != 1:
+        return []
+    fields = [numbers for numbers in zip(*parsed, strict=True) if len(set(numbers)) > 1]
+    return [(WORD.findall(numbers[0].place[-1])[0], numbers) for numbers in fields]

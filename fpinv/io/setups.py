@@ -14,6 +14,7 @@ from fpinv.files.unrecorded import SETUP_HEADER
 from fpinv.setup import Setup
 
 FILE_NAME = "setup.toml"
+UNFILLED = "FILL IN"  # what `fpinv init` writes for a value that the files do not reveal
 
 PRESETS: dict[str, dict[str, Any]] = {
     "standard": {"frames": {"values": "amplitude"}, "cameras": {"grid": [9, 9], "aperture_px": 72.75, "overlap": 0.72}},
@@ -45,9 +46,20 @@ def read_tables(setup: SetupLike) -> dict[str, Any]:
         raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f'{path}: is not valid TOML ({error}); write lines like na = 0.1 or order = "rows"') from error
+    if unfilled := unfilled_keys(tables):
+        raise InputError(f'{path}: replace "{UNFILLED}" with the value of {", ".join(unfilled)}')
     if isinstance(frames := tables.get("frames"), dict) and isinstance(frames.get("dark_file"), str):
         frames["dark_file"] = str((path.parent / frames["dark_file"]).resolve())
     return tables
+
+
+def unfilled_keys(tables: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{name}.{key}"
+        for name, table in tables.items()
+        for key, value in (table.items() if isinstance(table, dict) else ())
+        if UNFILLED in (value if isinstance(value, list) else [value])
+    ]
 
 
 def source_of(setup: SetupLike) -> object:

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from fpinv.capture import Stack
+from fpinv.capture import Stack, bytes_of
 from fpinv.io.limits import check_size
 
 IN_MEMORY_BYTES = 2**28
@@ -50,13 +50,17 @@ def viewed(stack: Stack, view: Callable[[np.ndarray], np.ndarray]) -> Stack:
     return replace(stack, shape=seen.shape, strides=seen.strides)
 
 
+def on_disk(path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int) -> DiskStack:
+    if path.stat().st_size < offset + math.prod(shape) * dtype.itemsize:
+        raise EOFError("it ends before its last frame")
+    return DiskStack(path, shape, dtype, offset)
+
+
 def raw_array(path: Path, shape: tuple[int, ...], dtype: np.dtype, offset: int) -> Stack:
     """In memory or, if it is large, left in its file."""
-    size = math.prod(shape) * dtype.itemsize
-    if path.stat().st_size < offset + size:
-        raise EOFError("it ends before its last frame")
-    if size > IN_MEMORY_BYTES:
-        return DiskStack(path, shape, dtype, offset)
+    if bytes_of(stack := on_disk(path, shape, dtype, offset)) > IN_MEMORY_BYTES:
+        check_size(path, shape, dtype)
+        return stack
     return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(shape)
 
 

@@ -1,8 +1,9 @@
 """The images that a result is saved as, or the results of all the times of a series."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -41,10 +42,15 @@ class Outputs:
 class Lapse:
     """The results of a series' times, which are read one at a time."""
 
-    count: int
+    briefs: Sequence[Mapping[str, Any]]  # the main keys of each time's summary
+    planned: int  # more times than it has, if it was interrupted
     result: Callable[[int], Result | None]  # None for a time that could not be solved
     step_s: float | None = None
-    seconds: Sequence[float] = ()
+    seconds: Sequence[float] = ()  # of the planned times, since the first
+
+    @property
+    def count(self) -> int:
+        return len(self.briefs)
 
 
 def images_of(result: Result, outputs: Outputs, lapse: Lapse | None = None) -> Iterator[Image]:
@@ -180,7 +186,7 @@ class _Times:
                 yield from planes_of(result) if result else (blank for _ in image.places())
 
         lengths = {"T": lapse.count} | lengths
-        return replace(image, lengths=lengths, planes=planes, step_s=lapse.step_s, seconds=lapse.seconds)
+        return replace(image, lengths=lengths, planes=planes, step_s=lapse.step_s, seconds=lapse.seconds[: lapse.count])
 
 
 def _by_colour(plane: Plane) -> list[Plane]:

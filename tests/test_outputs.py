@@ -86,7 +86,7 @@ def test_a_colour_result_s_files(colour, tmp_path, plain_report):
         "phase; the unit is rad",
     )
     channels = [(channel["Name"], channel["EmissionWavelength"]) for channel in image["Pixels"]["Channel"]]
-    assert channels == [(f"phase (rad) {length} nm", length) for length in WAVELENGTHS]
+    assert channels == [(f"phase (rad) at {length} nm", length) for length in WAVELENGTHS]
     assert described(tmp_path / "z-stack.ome.tif")[:2] == ("ZCYX", tifffile.PHOTOMETRIC.MINISBLACK)
     assert np.allclose(tifffile.imread(tmp_path / "z-stack.ome.tif")[0, 4], colour.phase[..., 1], atol=1e-3)
 

@@ -16,6 +16,7 @@ from fpinv.io.source import UNNAMED, Source
 from fpinv.io.stacks import DiskStack, gather, viewed
 from fpinv.setup import Setup
 
+AXIS_NOUNS = {"T": "times", "R": "positions", "C": "channels", "Z": "slices"}
 SAMPLED_SIDE = 64
 # Of the frames' brightness with the bright field: what shows an axis to be theirs, and its lead over any other.
 LEAST_CORRELATION, LEAST_LEAD = 0.5, 3
@@ -119,8 +120,9 @@ def _red_first(source: Source, reading: _Reading, setup: Setup) -> list[int]:
 
 
 def described(source: Source) -> str:
-    lengths = " x ".join(map(str, source.shape))
-    return lengths if UNNAMED in source.axes or set(source.axes) <= set("IYXS") else f"{lengths}, as {source.axes}"
+    """Its shape, with what the format calls its axes."""
+    nouns = (AXIS_NOUNS.get(axis, "") for axis in source.axes)
+    return " x ".join(f"{length} {noun}".strip() for length, noun in zip(source.shape, nouns, strict=True))
 
 
 def _readings(source: Source, setup: Setup) -> Iterator[_Reading]:

@@ -44,7 +44,7 @@ class Channel:
     @classmethod
     def among_colours(cls, name: str, wavelength_nm: float) -> "Channel":
         colour = list(PRIMARIES.values())[abs(PRIMARIES_NM - wavelength_nm).argmin()]
-        return cls(f"{name} {wavelength_nm:g} nm", wavelength_nm, colour)
+        return cls(f"{name} at {wavelength_nm:g} nm", wavelength_nm, colour)
 
 
 @dataclass(frozen=True)

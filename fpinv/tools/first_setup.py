@@ -83,7 +83,7 @@ def _frames(found: Survey, carried: Mapping[str, Any]) -> Iterator[str]:
         yield _line("axes", names, f'for the axes of {outer}: "time", "position", "colour" or "led"')
     elif parts := split(source, setup):
         times = max(parts.whole_times()[0])
-        yield f"# It holds {extent(times, len(parts.numbers))}."
+        yield f"# It is a series of {extent(times, len(parts.numbers))}."
         if times > 1:
             step_s = parts.clock(0, times)[0]
             yield _line(
@@ -109,12 +109,10 @@ def _optics(found: Survey, carried: Mapping[str, Any]) -> Iterator[str]:
             continue
         if key not in known:
             yield _line(key, [UNFILLED] * 3 if key == "wavelength_nm" and colours == 3 else UNFILLED, MEANINGS[key])
-        elif key in metadata.optics:
-            yield _line(key, known[key], "from the files' metadata")
+        elif key == "magnification" and key not in metadata.optics:
+            yield _line(key, known[key], "leave it at 1, as the files give pixel_um at the sample")
         else:
-            yield _line(
-                key, known[key], f"only pixel_um / magnification counts: the files give {metadata.pixel_um:.5g}"
-            )
+            yield _line(key, known[key], "from the files' metadata")
 
 
 def _leds(found: Survey, carried: Mapping[str, Any]) -> Iterator[str]:

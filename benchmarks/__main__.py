@@ -9,7 +9,8 @@ import torch
 from benchmarks import misfit, peers, plain, scaling, sensor, series, solvers, tools
 
 SECTIONS = {
-    section.__name__.split(".")[1]: section for section in (peers, misfit, plain, solvers, tools, scaling, sensor, series)
+    section.__name__.split(".")[1]: section
+    for section in (peers, misfit, plain, solvers, tools, scaling, sensor, series)
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

@@ -467,6 +467,12 @@ def test_a_first_setup_has_what_the_files_reveal(run, tmp_path, order, form):
     assert np.array_equal(series.capture().frames, frames)
 
 
+def test_a_first_setup_of_bright_frames_follows_the_custom(run, tmp_path):
+    np.save("a.npy", np.linspace(0.3, 1, 12) * np.ones((5, 4, 10, 1)))
+    run("init", "a.npy")
+    assert all(text in Path("setup.toml").read_text() for text in ("series of 5 times", "for the 4 frames"))
+
+
 def test_a_first_setup_leaves_to_the_files_what_they_carry(run, tmp_path):
     savemat("cells_g.mat", LAYOUTS["inr_g.mat"])
     assert "FILL IN" not in run("init", "cells_g.mat")

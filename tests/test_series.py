@@ -1,15 +1,21 @@
 """Solving a series: streamed, resumed, shared out, and written as one image for all its times."""
 
 import json
+import re
+import shlex
 import subprocess
+import sys
+import tomllib
 import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
 import zarr
-from conftest import TORCHRUN, microscope_setup, summary
+from acquisitions import write_mm_stack
+from conftest import microscope_setup, summary
 from test_outputs import described, overlapping_labels
 
 import fpinv
@@ -182,8 +188,8 @@ def test_no_time_stays_in_memory(stacks, tmp_path, monkeypatch, plain_report):
         return result
 
     monkeypatch.setattr(series_folders, "solve_time", watched)
-    fpinv.solve_into([stacks.reshape(8, 9, 16, 16)], [tmp_path], setup=SETUP, **OPTIONS)
-    assert most == [0] * 8
+    fpinv.solve_into([stacks[0]], [tmp_path], setup=SETUP, **OPTIONS)
+    assert most == [0] * 4
 
 
 def test_no_label_of_a_contact_sheet_overlaps_another(stacks, tmp_path, monkeypatch):
@@ -209,19 +215,48 @@ def test_three_files_on_the_command_line_are_one_capture(run, lab, stacks, alone
 
 
 def test_two_processes_share_the_times_and_the_positions(lab, alone):
+    meeting = (lab / "meeting").as_uri()
     code = f"""
-import fpinv, json, torch.distributed as dist
-dist.init_process_group("gloo")
+import fpinv, json, sys, torch.distributed as dist
+from fpinv.report import contact_sheet, figure
+figure.draw_report = contact_sheet.draw_contact_sheet = lambda *given: given[-1].write_text("picture")
+dist.init_process_group("gloo", "{meeting}", rank=int(sys.argv[1]), world_size=2)
 for name in ("times", "both"):
     seen = []
     fpinv.solve_into([name + ".ome.tif"], [name], on_time=seen.append, device="cpu", **{OPTIONS})
     json.dump([each.name.split(", ", 1)[1] for each in seen], open(f"{{name}}{{dist.get_rank()}}.json", "w"))
 dist.destroy_process_group()
 """
-    (lab / "share.py").write_text(code)
-    subprocess.run([*TORCHRUN, "share.py"], cwd=lab, check=True, timeout=300)
+    processes = [subprocess.Popen([sys.executable, "-c", code, rank], cwd=lab) for rank in "01"]
+    assert [process.wait(300) for process in processes] == [0, 0]
     assert json.loads((lab / "times1.json").read_text()) == ["time 2", "time 3"]
     assert json.loads((lab / "both0.json").read_text()) == [f"a, time {time}" for time in range(4)]
     for folder, results in (("times", alone[0]), ("both/b", alone[1])):
         assert np.allclose(tifffile.imread(lab / folder / "phase.ome.tif"), [each.phase for each in results], atol=1e-5)
     assert not list(lab.glob("*/.tiles"))
+
+
+def test_the_manual_s_day_runs(run, slide, plain_report):
+    """The page's lines of TOML take the place of the marks that `init` has just written."""
+    frames = (3000 * slide.frames + 100).astype(np.uint16)
+    for name in ("morning", "cells", "slide"):
+        Path(name).mkdir()
+    for name in ("morning/a", "slide/red", "slide/green", "slide/blue"):
+        tifffile.imwrite(f"{name}.tif", frames)
+    for position in range(2):
+        record = {"PixelSizeUm": 3.25, "PositionName": f"Pos{position}"}
+        planes = [((0, led, time, position), frames[led], record) for time, led in np.ndindex(2 - position, 49)]
+        write_mm_stack(Path(f"cells/cells_MMStack_Pos{position}.ome.tif"), planes, {})
+    page = (Path(__file__).parents[1] / "docs/day.md").read_text("utf-8")
+    for language, code in re.findall(r"```(sh|python|toml)\n(.*?)```", page, re.DOTALL):
+        if language == "sh":
+            for command in map(shlex.split, re.findall(r"^fpinv (.*)", code, re.MULTILINE)):
+                run(*command, *(("--steps", 1) if command[0] == "solve" else ()))
+        elif language == "toml":
+            (setup,) = [file for file in Path().rglob("setup.toml") if '= "FILL IN"' in file.read_text()]
+            for key, value in (pair for table in tomllib.loads(code).values() for pair in table.items()):
+                setup.write_text(re.sub(rf'(?m)^{key} = .*"FILL IN"\]?', f"{key} = {value}", setup.read_text()))
+        else:
+            exec(code, {})
+    assert all(Path(name).exists() for name in re.findall(r"`(results/.*?)`", page))
+    assert tifffile.imread("results/cells/Pos0/phase.ome.tif").shape == (2, 96, 96)

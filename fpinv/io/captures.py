@@ -68,10 +68,10 @@ def load_series(data: Any, setup: SetupLike | None = None, truth: Any = None) ->
 def are_colours(paths: Sequence[Path], setup: SetupLike | None) -> bool:
     """Whether they are one capture: there are three, the setup has three wavelengths, and the first has only one."""
     with suppress(InputError):
-        if len(paths) == 3 and (stated := Stated.of(setup, paths[0], "")).setup and not stated.wavelength_nm:
+        if len(paths) == 3 and (stated := Stated.of(setup, paths[0], "")).lists_wavelengths:
             full = stated.completed_by(source := open_frames(paths[0], stated))[0]
             source = parts.part(*parts.fullest) if (parts := split(source, full)) else source
-            return len(full.microscope[0].wavelengths_um) == 3 and not (full.frames.bayer or has_colours(source, full))
+            return not (full.frames.bayer or has_colours(source, full))
     return False
 
 

@@ -55,6 +55,10 @@ class Stated:
         wavelength = _table(self.tables, "optics").get("wavelength_nm")
         return wavelength if isinstance(wavelength, int | float) else None
 
+    @property
+    def lists_wavelengths(self) -> bool:
+        return isinstance(_table(self.tables, "optics").get("wavelength_nm"), list)
+
     def completed_by(self, source: Source) -> tuple[Setup, tuple[str, ...]]:
         """With notes on what was assumed."""
         carried = {} if "cameras" in self.tables else source.tables

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fpinv.io.source import MISSING, Source
+from fpinv.io.source import MISSING, UNNAMED, Source
 from fpinv.setup import MAX_FRAMES, Leds
 
 MOST_READ = 1500  # images along an axis
 SAMPLED_SIDE = 64
 LEAST_CONTRAST = 0.2  # of the brightness along the LEDs' axis, as its deviation over its mean
+CLEAR_LEAD = 3  # in contrast, for an axis to be the LEDs' where custom has the rows or the columns
 LEAST_LIKENESS = 0.98  # of two runs through the same LEDs, as the correlation of their brightness
 LEAST_ROUNDNESS = 0.5  # the correlation of the brightness with nearness to the axis, for an order to be believed
 LEAST_GRID = 3
@@ -27,16 +28,18 @@ class Survey:
 
 def survey(source: Source) -> Survey:
     """The LEDs' axes are those along which the brightness changes, from bright field to dark."""
-    turned = {"QYX": "YXQ", "YXQ": "QYX"}.get(source.axes)
-    ways = [source, *([replace(source, axes=turned, pick=None)] if turned else [])]
-    contrasts, source = max(((_contrasts(way), way) for way in ways), key=lambda pair: max(pair[0].values(), default=0))
+    contrasts = _contrasts(source)
+    if axes_turned := {"QYX": "YXQ", "YXQ": "QYX"}.get(source.axes):  # against the format's custom
+        others = _contrasts(turned := replace(source, axes=axes_turned, pick=None))
+        if max(others.values(), default=0) > CLEAR_LEAD * max([LEAST_CONTRAST, *contrasts.values()]):
+            source, contrasts = turned, others
     if source.image_shape[2:] in ((3,), (4,)) and not contrasts:  # so few frames are saved as one colour image
         return Survey(source, source.image_shape[2], 1, None, None)
     most = max(contrasts.values(), default=0)
     if most > LEAST_CONTRAST:
         axes = [axis for axis, contrast in contrasts.items() if contrast > most / 2]
     else:
-        axes = sorted(contrasts, key=lambda axis: (source.outer_axes[axis] in "TR", -source.outer_shape[axis]))[:1]
+        axes = _likeliest(source, list(contrasts))
     numbers = source.numbers()[tuple(slice(None) if axis in axes else 0 for axis in range(len(source.outer_shape)))]
     lengths, numbers = np.shape(numbers), np.ravel(numbers)
     numbers = numbers[numbers != MISSING]
@@ -47,6 +50,13 @@ def survey(source: Source) -> Survey:
     if math.prod(grid) != frames or min(grid) < LEAST_GRID or frames > MAX_FRAMES or max(grid) > math.isqrt(MAX_FRAMES):
         return Survey(source, frames, len(numbers) // frames, None, None)
     return Survey(source, frames, len(numbers) // frames, grid, _order(levels[:frames], grid))
+
+
+def _likeliest(source: Source, axes: list[int]) -> list[int]:
+    """Where all frames are bright: the axis beside the images if none is named, and else the longest but time's."""
+    if UNNAMED in source.axes:
+        return axes[:1] if source.axes.startswith("YX") else axes[-1:]
+    return sorted(axes, key=lambda axis: (source.outer_axes[axis] in "TR", -source.outer_shape[axis]))[:1]
 
 
 def _contrasts(source: Source) -> dict[int, float]:

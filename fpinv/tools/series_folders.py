@@ -137,7 +137,8 @@ class _SeriesRun:
                 self._conclude(interrupted)
             self._gathered(None)  # torchrun kills every process when one fails, so none may leave before the end
         finally:
-            tidy(self.folder / WORK_FOLDER / self.work, keep=True)
+            for index in range(len(positions)):
+                tidy(self._work_folder(index), keep=True)
 
     def _gathered(self, value: Value) -> list[Value]:
         return gathered(value) if self.world > 1 else [value]
@@ -182,7 +183,9 @@ class _SeriesRun:
             name, checksum = capture.name, capture.checksum()
             file = self._work_folder(index) / f"{time}-{checksum:08x}.h5"
             with suppress(InputError):
-                return _Time(checksum, file, brief_of(load_result(file)))
+                done = _Time(checksum, file, brief_of(load_result(file)))
+                self.unsolved.discard((index, time))
+                return done
             job = replace(self.job, options=replace(self.job.options, work_folder=tiles, shared=False))
             result = solve_time(capture, job, load_result(previous) if previous else None, self.calibration)
             if result.stop_reason == StopReason.INTERRUPTED:
@@ -229,7 +232,8 @@ class _SeriesRun:
             recipe = self._recipe(index, [each.checksum for each in done])
             names = {"name": self.series.name} | ({"position": position.name} if position.name else {})
             save_times(saved, lapse, names, folder, saving.overwrite, saving.outputs, self.inputs, recipe)
-            tidy(self._work_folder(index), keep=not finished and bool(self.job.identity))
+            if finished or not self.job.identity:  # the folders round it may be in use by other processes
+                shutil.rmtree(self._work_folder(index), ignore_errors=True)
             saving.note_saved(saved, folder)
 
     def _conclude(self, interrupted: bool) -> None:

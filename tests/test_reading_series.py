@@ -212,14 +212,27 @@ def test_what_the_lengths_do_not_tell_is_asked_for_and_can_be_stated(tmp_path):
     assert np.array_equal(everything(TIMES[0], with_axes("position", "time", "led")), [TIMES[:1]])
     interleaved = COLOURS.swapaxes(1, 2).reshape(-1, 10, 12)
     assert np.array_equal(everything(interleaved, with_axes("time", "led", "colour", setup=COLOUR)), [COLOURS])
-    with pytest.raises(fpinv.InputError, match="name each of its axes"):
-        fpinv.load_series(flat, with_axes("position", "time", "led"))
+    for stored, names in ((flat, ("position", "time", "led")), (TIMES, ("led", "time")), (flat[1:], ("time", "led"))):
+        with pytest.raises(fpinv.InputError, match="name each of its axes"):
+            fpinv.load_series(stored, with_axes(*names))
 
     for number, stack in enumerate(TIMES):
         np.save(tmp_path / f"scan{number}.npy", stack)
     with pytest.raises(fpinv.InputError, match=r"two sets of frames.*frames\.axes"):
         fpinv.load_series(tmp_path, SETUP)
     assert np.array_equal(everything(tmp_path, with_axes("time", "led")), [TIMES])
+
+
+def test_leds_in_a_disc_may_have_axes_of_their_own(tmp_path):
+    disc = [led for led in range(16) if led not in (0, 3, 12, 15)]
+    planes = [
+        ({"time": time, "y": led // 4, "x": led % 4, "channel": name}, COLOURS[time, colour, led], {})
+        for time in range(2)
+        for led in disc
+        for name, colour in (("blue", 2), ("red", 0), ("green", 1))
+    ]
+    write_ndtiff(tmp_path, planes)
+    assert np.array_equal(everything(tmp_path, COLOUR.with_sines([[0, 0]] * 12)), [COLOURS[:2, :, disc]])
 
 
 def described_ome(folder):

@@ -112,9 +112,8 @@ def solve(
         print(f"fpinv: {line}" if line.startswith(name) else f"fpinv: {name}: {line}", file=sys.stderr)
     if tally.interrupted:
         best = f"the best image so far is in {tally.saved[-1]}" if tally.saved else "nothing was saved"
-        print(
-            f"fpinv: interrupted; {best}{', and the same command goes on' if progress.series else ''}", file=sys.stderr
-        )
+        later = ", and the same command goes on" if progress.series else ""
+        print(f"fpinv: interrupted; {best}{later}", file=sys.stderr)
         raise typer.Exit(INTERRUPTED)
     if tally.failures:
         count = max(len(names), len([*tally.failures, *tally.saved, *tally.already_solved]))
@@ -195,14 +194,8 @@ def _print_summary(result: "Result", folder: Path) -> None:
     if "resolution_um" in summary:
         lines["resolution"] = f"periods down to {summary['resolution_um']:.3g} um"
     notes = [("note", note) for note in summary.get("notes", [])]
-    _print_lines(
-        [
-            *_verdict(summary),
-            *notes,
-            *lines.items(),
-            ("open", folder / (SHEET_FILE if "times" in summary else REPORT_FILE)),
-        ]
-    )
+    picture = folder / (SHEET_FILE if "times" in summary else REPORT_FILE)
+    _print_lines([*_verdict(summary), *notes, *lines.items(), ("open", picture)])
 
 
 def _verdict(summary: Mapping[str, Any]) -> list[tuple[str, object]]:

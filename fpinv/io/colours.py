@@ -13,12 +13,12 @@ LEAST_GAP_NM = 20  # between two colours; closer numbers only count something
 
 def by_colour(names: Sequence[str]) -> list[list[int]] | None:
     """The indices of the red names, of the green and of the blue, by a word or by a wavelength. Others are left out."""
+    if len(names) < 3:
+        return None
     tokens = [[token.lower() for token in TOKEN.findall(name)] for name in names]
     counts = [Counter(token for token in each if token in WORDS or _is_wavelength(token)) for each in tokens]
     # What nearly all the names have tells nothing, as the r of r3_c4_g does.
-    common = Counter(
-        {word: sorted(count[word] for count in counts)[len(names) // 5] for word in WORDS} if names else {}
-    )
+    common = Counter({word: sorted(count[word] for count in counts)[len(names) // 5] for word in WORDS})
     telling = [count - common for count in counts]
     numbers = Counter(token for count in telling for token in count if token not in WORDS)
     meanings = [{word: WORDS[word] for word in WORDS if word[1:]}, WORDS]

@@ -14,13 +14,14 @@ from fpinv.io.metadata import Cells
 
 NUMBER = re.compile(r"(.*?)_?\+?(-*)([0-9]+(?:\.[0-9]+)*)", re.DOTALL)
 WORD = re.compile(r"([a-z]*)[-_ =.(\[]*$")  # the one that comes before a number
+INDEX = re.compile(r"[0-9]{1,4}")
 AXIS_WORDS = {
     **dict.fromkeys(("t", "tp", "time", "timepoint"), "T"),
     **dict.fromkeys(("p", "pos", "position", "xy", "fov", "site"), "R"),
     **dict.fromkeys(("ch", "channel"), "C"),
 }
 ROW_WORDS, COLUMN_WORDS = ("r", "row", "y", "iy", "ky", "ledy"), ("c", "col", "column", "x", "ix", "kx", "ledx")
-SPARSEST = 4  # times as many places as files: numbers that leave more room are not axes, but such as time stamps
+SPARSEST = 4  # times as many places as files: numbers that leave more room, such as time stamps, are not axes
 
 
 class _Number(NamedTuple):
@@ -98,17 +99,17 @@ def cells_in(files: Sequence[Path]) -> Cells | None:
     rows, columns = ([each for each in fields if each[0] in words] for words in (ROW_WORDS, COLUMN_WORDS))
     worded = len(rows) == len(columns) == 1
     pair = [numbers for _, numbers in (rows + columns if worded else fields)]
-    if len(pair) != 2 or not all(
-        number.digits.isdigit() and len(number.digits) < 5 for each in pair for number in each
-    ):
+    if len(pair) != 2 or not all(INDEX.fullmatch(number.digits) for numbers in pair for number in numbers):
         return None
-    values = [_values(set(numbers)) for numbers in pair]
-    indices = np.array(
-        [[int(known[number][0]) for number in numbers] for known, numbers in zip(values, pair, strict=True)]
-    ).T
+    indices = np.stack([_whole_values(numbers) for numbers in pair], 1)
     distinct = len(np.unique(indices, axis=0)) == len(files)
     dense = np.prod(np.ptp(indices, axis=0) + 1) <= SPARSEST * len(files)
     return Cells(indices, worded) if distinct and (worded or dense) else None
+
+
+def _whole_values(numbers: Sequence[_Number]) -> list[int]:
+    values = _values(set(numbers))
+    return [int(values[number][0]) for number in numbers]
 
 
 def _varying(files: Sequence[Path]) -> list[tuple[str, tuple[_Number, ...]]]:

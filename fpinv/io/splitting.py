@@ -34,9 +34,12 @@ class Split:
     def part(self, position: int, time: int) -> Source:
         """LEDs in a disc leave the corners of their rows and columns empty."""
         numbers = self.numbers[position, time]
-        if (numbers == MISSING).any():
-            return arranged(self.source, numbers[numbers != MISSING], "I")
-        return arranged(self.source, numbers, self.axes)
+        if not (numbers == MISSING).any():
+            return arranged(self.source, numbers, self.axes)
+        if (3, "C") in zip(numbers.shape, self.axes, strict=True):
+            colours = np.moveaxis(numbers, self.axes.index("C"), 0).reshape(3, -1)
+            return arranged(self.source, colours[:, (colours != MISSING).all(0)], "CI")
+        return arranged(self.source, numbers[numbers != MISSING], "I")
 
     @property
     def stored(self) -> np.ndarray:
@@ -138,31 +141,28 @@ def _along(source: Source, numbers: np.ndarray, axes: str, positions: list[int],
 
 
 def _as_stated(source: Source, setup: Setup, names: Sequence[str]) -> Split:
-    """The names are those of its outer axes or, if it has other ones, say how its images follow one another."""
-    names = [
-        name for name in names if name != "colour" or len(source.image_shape) == 2
-    ]  # a pixel's samples are no axis
+    """The names are those of its outer axes or, if it has more or fewer, say how its images follow one another."""
+    in_samples = len(source.image_shape) == 3
+    letters = "".join(LETTERS[name] for name in names if not (name == "colour" and in_samples))
     stored = [(axis, length) for axis, length in zip(source.outer_axes, source.outer_shape, strict=True) if length > 1]
-    shape, letters = [length for _, length in stored], "".join(LETTERS[name] for name in names)
-    leds = math.prod(length for length, name in zip(shape, names, strict=False) if name == "led")
-    if len(shape) == len(names) and leds == setup.frame_count:
-        renamed = dict(zip(letters, (axis for axis, _ in stored), strict=True))
-        labels = {letter: source.metadata.labels.get(axis, ()) for letter, axis in renamed.items()}
-        metadata = replace(
-            source.metadata, labels=labels, step_s=source.metadata.step_s if renamed.get("T") == "T" else None
-        )
+    known, metadata = {"I": setup.frame_count, "C": 3}, replace(source.metadata, labels={}, step_s=None)
+    if len(stored) == len(letters):
+        shape, renamed = [length for _, length in stored], dict(zip(letters, stored, strict=True))
+        labels = {letter: source.metadata.labels.get(axis, ()) for letter, (axis, _) in renamed.items()}
+        is_timed = "T" in renamed and renamed["T"][0] == "T"
+        metadata = replace(metadata, labels=labels, step_s=source.metadata.step_s if is_timed else None)
     else:
         letters = "".join(dict.fromkeys(letters))
-        known = {"I": setup.frame_count, "C": 3}
-        captures, left = divmod(source.image_count, math.prod(known.get(letter, 1) for letter in letters))
-        if left or (captures > 1 and ("T" in letters) == ("R" in letters)):
-            raise InputError(
-                f"{source.name}: its shape, {described(source)}, cannot be frames.axes = {list(names)} with "
-                f"{setup.frame_count} LEDs; name each of its axes but the rows and the columns, the slowest first"
-            )
+        captures = source.image_count // math.prod(known.get(letter, 1) for letter in letters)
         shape = [known.get(letter, captures) for letter in letters]
-        metadata = replace(source.metadata, labels={}, step_s=None)
-    numbers, positions = source.numbers().reshape(shape), [n for n, letter in enumerate(letters) if letter == "R"]
-    return _along(
-        replace(source, metadata=metadata), numbers, letters, positions, letters.find("T") if "T" in letters else None
-    )
+    lengths = {
+        letter: math.prod(n for n, each in zip(shape, letters, strict=True) if each == letter) for letter in letters
+    }
+    if math.prod(shape) != source.image_count or any(lengths.get(letter, n) != n for letter, n in known.items()):
+        raise InputError(
+            f"{source.name}: its shape, {described(source)}, cannot be frames.axes = {list(names)} with "
+            f"{setup.frame_count} LEDs; name each of its axes but the rows and the columns, the slowest first"
+        )
+    positions = [index for index, letter in enumerate(letters) if letter == "R"]
+    time = letters.index("T") if "T" in letters else None
+    return _along(replace(source, metadata=metadata), source.numbers().reshape(shape), letters, positions, time)

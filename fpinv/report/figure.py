@@ -66,7 +66,7 @@ def panels(
     figure, room = headed_figure(width, height, headings_of(title, summary or {}))
     spacing = {
         "left": 0.9 / width,
-        "right": 1 - 0.65 / width,
+        "right": 1 - 0.8 / width,
         "bottom": room * 0.55 / height,
         "top": room * (1 - 0.45 / height),
     }

@@ -171,7 +171,7 @@ class Misfit:
         """
         optics, parts = self.optics, []
         gradient = any(wanted is not None for wanted in (by_spectrum, by_pupils, by_background))
-        width = None if self._sparse is None else optics.pupils.shape[3]
+        width = None if self._sparse is None else 1 + optics.pupils.shape[3] // 6  # calls cost more than the cache
         for frames in optics.chunks(spectrum.shape[0] * spectrum.shape[1], width):
             windows = optics.windows_of(frames)
             crops, pupils = optics.crop(spectrum, windows), optics.pupils[:, None, windows]

@@ -1,10 +1,12 @@
 """Fields at a few scattered pixels, summed directly. An FFT would pay for all the pixels that nobody measured.
 
-With k counted from a window's middle and cas = cos + sin, along either axis
+With k counted from a window's middle, and cas = cos + sin, down the columns
 
-    sum_k a(k) exp(i k x) = sum_k cas(k x) ((1 + i) a(k) + (1 - i) a(-k)) / 2,
+    sum_k a(k) exp(i k y) = (1 - i) / 2 * sum_k cas(k y) (a(-k) + i a(k)),
 
-so real tables serve: a dense product down the columns, then one short dot product for each sample.
+and along the rows, each part of the field is a real sum over k >= 0 of cosines and sines, whose weights are the parts
+of a(k) + conj(a(-k)) or of a(k) - conj(a(-k)). So real tables serve: a dense product down the columns, then one short
+dot product for each sample.
 """
 
 import warnings
@@ -28,41 +30,47 @@ def pays(optics: Optics, pixels: Tensor) -> bool:
     return pixels.is_cpu and FRAME + cost < optics.grid[0] * optics.grid[1]
 
 
-def _table(seen: int, bins: int, period: int) -> Tensor:
-    """cas(k x): (seen, bins)."""
-    places, frequencies = torch.arange(seen).double(), torch.arange(bins) - (bins - 1) / 2
-    angles = 2 * torch.pi / period * places[:, None] * frequencies
-    return angles.cos() + angles.sin()
-
-
-def _folded(crops: Tensor, turn: complex) -> Tensor:
-    """Twice the fold of (..., height, width) along both axes for `turn` = i, and twice its adjoint for -i."""
-    upturned = crops.flip(-2)
-    return upturned.add(upturned.flip(-1).sub_(crops), alpha=-turn).add_(crops.flip(-1))
+def _angles(seen: int, bins: int, period: int) -> Tensor:
+    """k x: (seen, bins)."""
+    return 2 * torch.pi / period * torch.arange(seen).double()[:, None] * (torch.arange(bins) - (bins - 1) / 2)
 
 
 class SparseTransform:
-    """`Optics.propagate` and its adjoint at fixed pixels, but for a phase ramp that no camera sees."""
+    """`Optics.propagate` and its adjoint at fixed pixels, but for a phase factor that no camera sees."""
 
     def __init__(self, optics: Optics, pixels: Tensor) -> None:
         """`pixels` (batch, channel, windows, samples) index the flattened frame, and rise along the last axis."""
         (rows, columns), dtype = optics.frame, optics.pupils.real.dtype
-        down, across = map(_table, optics.frame, optics.pupils.shape[2:], optics.grid)
-        self.shape, self.width = pixels.shape, across.shape[1]
-        self.padding = (0, -self.width % 8)  # to whole vector registers
-        self.down, self.across = down.to(dtype) / 2, pad(across.to(dtype), self.padding)
+        self.shape, self.window = pixels.shape, optics.pupils.shape[2:]
+        down, across = map(_angles, optics.frame, self.window, optics.grid)
+        self.down = ((down.cos() + down.sin()) / 2**0.5).to(dtype)
+        across = across[:, self.window[1] // 2 :]
+        cosines, sines, self.half = across.cos(), across.sin(), across.shape[1]
+        cosines[:, : self.window[1] % 2] /= 2  # the middle bin is its own opposite
+        parts = torch.stack([torch.stack([cosines, -sines], 2), torch.stack([sines, cosines], 2)])
+        self.across = pad(parts.view(2 * columns, -1), (0, -2 * self.half % 16)).to(dtype)  # whole vector registers
+        self.conjugating = torch.tensor([1, -1], dtype=dtype).repeat(self.half)
         planes = pixels.flatten(0, 2).repeat_interleave(2, 0)  # a field's real part, then its imaginary one
-        lines = planes // columns + rows * torch.arange(len(planes))[:, None]
+        numbers = torch.arange(len(planes))[:, None]
+        lines = planes // columns + rows * numbers
         self.starts = torch.bincount(lines.flatten() + 1, minlength=len(planes) * rows + 1).cumsum(0).int()
-        self.columns = planes.flatten().int() % columns
-        zeros, size = torch.zeros_like(self.columns, dtype=dtype), (len(planes) * rows, columns)
-        self.pattern = torch.sparse_csr_tensor(self.starts, self.columns, zeros, size, check_invariants=False)
+        self.columns = (planes % columns + numbers % 2 * columns).flatten().int()
+        zeros, size = torch.zeros_like(self.columns, dtype=dtype), (len(planes) * rows, 2 * columns)
+        self.samples = torch.sparse_csr_tensor(self.starts, self.columns, zeros, size, check_invariants=False)
+        self.planes = zeros.new_zeros(*self.shape[:3], 2, self.window[0], self.across.shape[1])
 
     def propagate(self, crops: Tensor) -> Tensor:
         """(batch, channel, windows, height, width) to fields (batch, channel, windows, samples)."""
-        planes = pad(torch.view_as_real(_folded(crops, 1j)).movedim(5, 3), self.padding).contiguous().flatten(0, 3)
-        lines = self.down.expand(len(planes), -1, -1) @ planes
-        samples = torch.sparse.sampled_addmm(self.pattern, lines.flatten(0, 1), self.across.T, beta=0).values()
+        folded = crops.flip(3).add_(crops, alpha=1j)
+        right, left = (
+            torch.view_as_real(each).flatten(4)
+            for each in (folded[..., -self.half :], folded[..., : self.half].flip(4))
+        )
+        for plane, sign in zip(self.planes[..., : 2 * self.half].unbind(3), (1, -1), strict=True):
+            torch.addcmul(right, left, self.conjugating, value=sign, out=plane)
+        planes = self.planes.flatten(0, 3)
+        lines = torch.bmm(self.down.expand(len(planes), -1, -1), planes).flatten(0, 1)
+        samples = torch.sparse.sampled_addmm(self.samples, lines, self.across.T, beta=0, out=self.samples).values()
         return torch.complex(*samples.view(*self.shape[:3], 2, -1).unbind(3))
 
     def backpropagate(self, fields: Tensor) -> Tensor:
@@ -71,5 +79,13 @@ class SparseTransform:
         lines = embedding_bag(
             self.columns, self.across, self.starts, mode="sum", per_sample_weights=samples, include_last_offset=True
         ).unflatten(0, (-1, len(self.down)))
-        planes = (self.down.T.expand(len(lines), -1, -1) @ lines)[..., : self.width]
-        return _folded(torch.complex(*planes.unflatten(0, (*self.shape[:3], 2)).unbind(3)), -1j)
+        planes = torch.bmm(self.down.T.expand(len(lines), -1, -1), lines).view_as(self.planes)
+        real, imaginary = planes[..., : 2 * self.half].unbind(3)
+        right, left = (
+            torch.view_as_complex(each.unflatten(4, (-1, 2)))
+            for each in (real + imaginary, (real - imaginary).mul_(self.conjugating))
+        )
+        shared = self.window[1] % 2
+        right[..., :shared] += left[..., :shared]
+        folded = torch.cat([left[..., shared:].flip(4), right], 4)
+        return folded.flip(3).add_(folded, alpha=-1j)

@@ -11,6 +11,7 @@ from fpinv.priors import Denoiser, Prior
 from fpinv.priors.dcgan import DCGANCode
 from fpinv.priors.denoiser import trained_denoiser
 from fpinv.priors.pixels import Pixels
+from fpinv.priors.published import DeepPtych, InvertiblePtych, UntrainedPtych
 from fpinv.priors.tv import TotalVariation
 from fpinv.priors.untrained import DeepDecoder, DeepImagePrior
 from fpinv.solvers import Method
@@ -22,6 +23,7 @@ from fpinv.solvers.iera import IERA
 from fpinv.solvers.loops import Solver
 from fpinv.solvers.plug_and_play import PlugAndPlay
 from fpinv.solvers.projections import EPRY, Sequential
+from fpinv.solvers.refit import Refitted
 from fpinv.solvers.supervised import Supervised
 from fpinv.solvers.warm_start import Guess, WarmStarted
 
@@ -60,13 +62,16 @@ METHODS: dict[str, Method] = {
     "start": as_method(Guess),
     "none": as_method(Pixels),
     "tv": as_method(TotalVariation),
-    "dip": as_method(DeepImagePrior),
-    "decoder": as_method(DeepDecoder),
+    "dip": as_method(Refitted(DeepImagePrior)),
+    "decoder": as_method(Refitted(DeepDecoder)),
     "glow": as_method(UnderGlow),
     "dcgan": as_method(DCGANCode),
     "denoiser": WarmStarted(PlugAndPlay(trained_denoiser)),
     "diffusion": as_method(Diffusion),
     "supervised": Supervised(),
+    "invertible-ptych": as_method(InvertiblePtych),
+    "untrained-ptych": as_method(UntrainedPtych),
+    "deep-ptych": as_method(DeepPtych),
     "iera": IERA(),
     "copram": CoPRAM(),
     "block-copram": CoPRAM(block=4),

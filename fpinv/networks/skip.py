@@ -1,5 +1,7 @@
 """Ulyanov's hourglass with narrow skip connections (Deep Image Prior, 2018)."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
@@ -16,9 +18,11 @@ def _layer(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequen
 class SkipNetwork(nn.Module):
     """`width` channels on the coarse scales, and half as many at full size, where the work is."""
 
-    def __init__(self, inputs: int, outputs: int, width: int, scales: int) -> None:
+    def __init__(self, shape: torch.Size, outputs: int, width: int, scales: int, gain: float) -> None:
+        """For inputs of `shape` (batch, channel, rows, columns), with fewer `scales` if they are small."""
         super().__init__()
-        above = [inputs] + [width] * (scales - 1)
+        self.gain, scales = gain, max(1, min(scales, int(math.log2(min(shape[2:]))) - 2))
+        above = [shape[1]] + [width] * (scales - 1)
         self.skips = nn.ModuleList(_layer(channels, SKIP_CHANNELS, 1) for channels in above)
         self.downs = nn.ModuleList(
             nn.Sequential(_layer(channels, width, 3, 2), _layer(width, width, 3)) for channels in above
@@ -41,4 +45,4 @@ class SkipNetwork(nn.Module):
             image = down(image)
         for up, detail in zip(reversed(self.ups), reversed(skipped), strict=True):
             image = up(torch.cat([interpolate(image, detail.shape[2:], mode="bilinear"), detail], 1))
-        return 0.1 * self.output(image)
+        return self.gain * self.output(image)

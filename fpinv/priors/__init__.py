@@ -19,7 +19,7 @@ class Prior(nn.Module):
     rate: float = 0.01  # Adam's peak
     decay: float = 2.0  # Adam's rate falls as this power of a cosine; 0 holds it
     tolerance: float | None = 1e-4  # L-BFGS stops when a step moves the object by less than this share of its norm
-    stops_early: bool = False  # with Adam: stop when samples held out of the loss are no longer predicted better
+    stops_early: bool = False  # stop when samples held out of the loss are no longer predicted better
     averaging: float = 0.95  # then, the memory of the running mean that is returned
     capturable: bool = False  # whether it never reads a tensor on the host, so that a CUDA graph can replay it
     warm_start: bool = True  # whether its guess is first fitted under total variation

@@ -5,6 +5,8 @@ on images with a little noise, so its gradient removes noise of that deviation (
 becomes as weak once the image's contrast is lowered, and a faint image is still one that the flow knows.
 """
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -14,26 +16,35 @@ from fpinv.networks.weights import shipped
 from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
 
+if TYPE_CHECKING:
+    from fpinv.networks.glow import Glow
+
 FACE_SHAPE = (3, 64, 64)
 TRAINING_NOISE = 0.006
 LONGEST = 4.0  # of a correction, in the noise's deviation: far from its data, a flow's gradient is wild
 
 
+def flow_for(problem: Problem) -> "Glow":
+    """Colour images of 64 x 64 get the shipped flow of faces, and all else the grey one."""
+    from fpinv.networks.glow import Glow  # normflows is only needed here
+
+    channels, rows, columns = problem.shape[1:]
+    path = problem.weights or shipped("glow-faces" if problem.shape[1:] == FACE_SHAPE else "glow-grey")
+    glow = Glow.load(path).fold().to(problem.device)
+    trained_channels, trained_size = glow.config["channels"], glow.config["size"]
+    if trained_channels > channels or (trained_size and (rows, columns) != (trained_size, trained_size)):
+        raise InputError(
+            f"{path}: made for {trained_channels} channel(s) of {trained_size or 'any number of'} pixels a side, "
+            f"but the object has {channels} of {rows} x {columns}; leave out --weights, or train with --patches"
+        )
+    return glow
+
+
 class GlowDenoiser:
     def __init__(self, problem: Problem, volume: float) -> None:
         """`volume` is the share of the log determinant in the density: 0 leaves the code's norm alone."""
-        from fpinv.networks.glow import Glow  # normflows is only needed here
-
-        channels, rows, columns = problem.shape[1:]
-        path = problem.weights or shipped("glow-faces" if problem.shape[1:] == FACE_SHAPE else "glow-grey")
-        self.glow = Glow.load(path).fold().to(problem.device)
-        trained_channels, trained_size = self.glow.config["channels"], self.glow.config["size"]
-        if trained_channels > channels or (trained_size and (rows, columns) != (trained_size, trained_size)):
-            raise InputError(
-                f"{path}: made for {trained_channels} channel(s) of {trained_size or 'any number of'} pixels a side, "
-                f"but the object has {channels} of {rows} x {columns}; leave out --weights, or train with --patches"
-            )
-        self.volume, self.planes = volume, Planes(problem.guess.real, grey=trained_channels == 1)
+        self.glow, self.volume, (rows, columns) = flow_for(problem), volume, problem.shape[2:]
+        self.planes = Planes(problem.guess.real, grey=self.glow.config["channels"] == 1)
         self.padding = (0, -columns % self.glow.stride, 0, -rows % self.glow.stride)
         self.mirrored = torch.zeros((), dtype=torch.bool, device=problem.device)
 

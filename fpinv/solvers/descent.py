@@ -27,7 +27,11 @@ class Descent(Method):
 
     prior: type[Prior]
     changes: tuple[tuple[str, Any], ...] = ()
-    role = "prior"
+
+    @property
+    def role(self) -> str:  # type: ignore[override]
+        """One that runs as published is a baseline."""
+        return "prior" if self.needs.calibrated else "method"
 
     @property
     def needs(self) -> Needs:
@@ -59,11 +63,14 @@ class Descent(Method):
 
 def descend(problem: Problem, prior: Prior) -> Step:
     """The step that suits `prior`."""
-    kinds = {"lbfgs": QuasiNewton, "adam": EarlyStopping if prior.stops_early else Adam}
+    kinds = {"lbfgs": QuasiNewton, "adam": Adam}
     if prior.optimiser not in kinds:
         raise InputError(f"unknown optimiser {prior.optimiser!r}; choose adam or lbfgs")
-    steps = problem.effort.steps if prior.steps is None else prior.steps
-    return kinds[prior.optimiser](problem, prior, problem.steps_or(steps))
+    steps = problem.steps_or(problem.effort.steps if prior.steps is None else prior.steps)
+    if not prior.stops_early:
+        return kinds[prior.optimiser](problem, prior, steps)
+    misfit, held_out = problem.misfit.split(HELD_OUT, problem.generator())
+    return EarlyStopping(kinds[prior.optimiser](replace(problem, misfit=misfit), prior, steps), held_out)
 
 
 class _DescentStep(Step):
@@ -84,6 +91,7 @@ class _DescentStep(Step):
         if penalty.shape not in ((), problem.shape[:1]):
             raise InputError(f"prior {name}'s penalty has shape {tuple(penalty.shape)}; it must be (batch,)")
         super().__init__(start.to(problem.dtype), steps)
+        self.latest = self.estimate  # the iterate that the descent goes on from
 
     def objective(self) -> tuple[Tensor, Tensor]:
         """The object and the loss (batch,)."""
@@ -135,6 +143,7 @@ class Adam(_DescentStep):
         progress = (torch.arange(steps, device=problem.device) + 1) / (steps + 1)
         self.rates = prior.rate * (progress / WARMUP).clamp_max(1) * torch.cos(progress * math.pi / 2) ** prior.decay
         self.rate, self.best = self.loss.new_zeros(()), torch.full_like(self.loss, torch.inf)
+        self.latest = self.estimate.clone()
         fused = not any(parameter.is_complex() for parameter in self.parameters)
         self.optimiser = torch.optim.Adam(
             self.parameters, self.rate, (0.9, 0.99), fused=fused, capturable=problem.device.type == "cuda"
@@ -143,33 +152,36 @@ class Adam(_DescentStep):
     def __call__(self) -> None:
         image, loss, gradients = self.evaluate()
         self.loss.copy_(loss)
-        self.consider(image, loss)
+        self.latest.copy_(image)
+        _keep_better(image, loss, self.estimate, self.best)
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(gradient)  # fused Adam needs equal layouts
         self.rate.copy_(self.now(self.rates))
         self.optimiser.step()
 
-    def consider(self, image: Tensor, score: Tensor) -> Tensor:
-        """Keep `image` (batch, channel, rows, columns) for the items (batch,) whose `score` is their best yet."""
-        better = score < self.best
-        self.best.copy_(score.where(better, self.best))
-        torch.where(per_item(better), image, self.estimate, out=self.estimate)
-        return better
+
+def _keep_better(image: Tensor, score: Tensor, kept: Tensor, best: Tensor) -> Tensor:
+    """Copy `image` to `kept` (batch, channel, rows, columns) for the items (batch,) whose `score` is their `best`."""
+    better = score < best
+    best.copy_(score.where(better, best))
+    torch.where(per_item(better), image, kept, out=kept)
+    return better
 
 
-class EarlyStopping(Adam):
-    """For networks that would end by fitting the noise. Some samples are held out of the loss, and the answer
+class EarlyStopping(Step):
+    """For descents that would end by fitting the noise. Some samples are held out of the loss, and the answer
     is the running mean of the iterates at the moment when it predicted them best."""
 
-    def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
-        super().__init__(problem, prior, steps)
-        self.misfit, self.held_out = problem.misfit.split(HELD_OUT, problem.generator())
-        self.mean, self.waited = self.estimate.clone(), torch.zeros_like(self.loss)
+    def __init__(self, descent: _DescentStep, held_out: Callable[[Tensor], Tensor]) -> None:
+        super().__init__(descent.estimate, descent.steps)
+        self.descent, self.held_out, self.capturable = descent, held_out, descent.capturable
+        self.count, self.loss, self.mean = descent.count, descent.loss, self.estimate.clone()
+        self.best, self.waited = torch.full_like(self.loss, torch.inf), torch.zeros_like(self.loss)
 
-    def consider(self, image: Tensor, score: Tensor) -> Tensor:
-        self.mean.lerp_(image, 1 - self.prior.averaging)
+    def __call__(self) -> None:
+        self.descent()
+        self.mean.lerp_(self.descent.latest, 1 - self.descent.prior.averaging)
         with torch.no_grad():
-            better = super().consider(self.mean, self.held_out(self.mean))
+            better = _keep_better(self.mean, self.held_out(self.mean), self.estimate, self.best)
         self.waited.add_(1).mul_(~better)
-        self.done.copy_(self.waited > max(PATIENCE * self.steps, 50))
-        return better
+        self.done.copy_(self.descent.done | (self.waited > max(PATIENCE * self.steps, 50)))

@@ -8,6 +8,7 @@ TESTS ?= -n 2
 
 demo: $(INSTALLED)
 	$(BIN)/fpinv solve --prior glow -o out/demo --overwrite
+	$(BIN)/python examples/01_first_reconstruction.py out/demo/priors.png
 
 test: $(INSTALLED)
 	$(BIN)/ruff check .

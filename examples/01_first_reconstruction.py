@@ -1,4 +1,9 @@
-"""A first reconstruction: recover a face from 3% of the pixels that 81 small cameras would measure."""
+"""A first reconstruction: recover a face from 0.5% of the pixels that 81 small cameras would measure.
+
+python 01_first_reconstruction.py [PICTURE]
+"""
+
+import sys
 
 import matplotlib.pyplot as plt
 
@@ -6,15 +11,16 @@ import fpinv
 from fpinv import samples
 
 # "faces" is a preset: a 9 x 9 array of cameras, each seeing one disc of the scene's spectrum.
-capture = fpinv.simulate(samples.face(), "faces", ratio=0.03)
+capture = fpinv.simulate(samples.face(), "faces", ratio=0.005)
 
-# The capture carries its truth, but only the scores ever see it.
-result = fpinv.solve(capture, prior="glow")
-print(f"{result.summary['psnr']:.1f} dB after {result.summary['steps']} steps")
+# That is two samples for every five pixels, so the prior decides. Only the scores ever see the capture's truth.
+results = {prior: fpinv.solve(capture, prior) for prior in ("none", "tv", "glow")}
+images = {f"--prior {prior}: {each.summary['psnr']:.1f} dB": each.amplitude for prior, each in results.items()}
 
-figure, axes = plt.subplots(1, 3, figsize=(9, 3.3), layout="constrained")
-images = {"the central cameras": result.centre_frame, "fpinv": result.amplitude, "truth": capture.truth}
-for panel, (title, image) in zip(axes, images.items(), strict=True):
+figure, axes = plt.subplots(1, 4, figsize=(12, 3.3), layout="constrained")
+for panel, (title, image) in zip(axes, (images | {"truth": capture.truth}).items(), strict=True):
     panel.imshow(image.clip(0, 1))
     panel.set(title=title, xticks=[], yticks=[])
-figure.savefig("first_reconstruction.png")
+picture = sys.argv[1] if sys.argv[1:] else "first_reconstruction.png"
+figure.savefig(picture)
+print(f"Open {picture} to see what Glow adds at 0.5% of the pixels")

@@ -3,11 +3,13 @@
 import torch
 
 import fpinv
+from fpinv import samples
 
 
 class Curvature(fpinv.Prior):
     """Free pixels, with a penalty on second differences."""
 
+    steps, rate = 150, 0.003
     weight = 0.5  # a class attribute is a setting: --set weight=2
 
     def __init__(self, problem):
@@ -23,5 +25,6 @@ class Curvature(fpinv.Prior):
 
 
 if __name__ == "__main__":
-    # With no images given, bundled ones are used. This writes curves.png and grid.png.
-    print(fpinv.compare(methods=["iera", "none", Curvature], ratios=[0.03], noises=[0.05], output="own_prior"))
+    # It starts where the built-in priors do, and that start is a row too. This writes curves.png and grid.png.
+    images, methods = {"cat": samples.photographs(64)["cat"]}, {"none": "none", "curvature": Curvature}
+    print(fpinv.compare(images, methods, ratios=[0.03], noises=[0.05], output="own_prior"))

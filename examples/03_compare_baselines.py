@@ -5,9 +5,10 @@ from fpinv import samples
 
 table = fpinv.compare(
     {"astronaut": samples.photographs(64)["astronaut"]},  # or a folder of your own images
-    methods=["iera", "copram@basis=dct", "none", "tv"],
+    methods={"IERA": "iera", "CoPRAM": "copram@basis=fourier", "Gerchberg-Saxton": "gs"},
     ratios=[0.02, 0.1],
-    noises=[0.025, 0.1],
-    output="baselines",  # gets scores.csv, table.md, curves.png and grid.png
+    noises=[0.05],
+    repeats=2,  # each with its own masks and noise, for error bars
+    output="baselines",  # gets scores.csv, table.md, table.tex, curves.png and grid.png
 )
 print(table)

@@ -53,7 +53,9 @@ class Job:
         if not complex_object and not method.needs.real:
             raise InputError(f"{name} is for LED-array microscopes; for a camera array use --prior denoiser")
         if options.weights and not own and not method.needs.weights:
-            trained = ", ".join(name for name, known in METHODS.items() if known.needs.weights)
+            trained = ", ".join(
+                name for name, known in METHODS.items() if known.needs.weights and known.role == "prior"
+            )
             raise InputError(f"{name} takes no weights; use --prior {trained}")
         settings = dict(options.settings)
         stated = settings.pop("likelihood", "amplitude")

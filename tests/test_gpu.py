@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 CASES = [
     *(("face", {"prior": name}) for name in ("none", "tv", "dip", "decoder", "glow", "dcgan", "denoiser")),
-    *(("face", {"method": name}) for name in ("iera", "copram", "block-copram")),
+    *(("face", {"method": name}) for name in ("iera", "copram", "block-copram", "invertible-ptych", "untrained-ptych")),
     *(("slide", {"prior": name}) for name in ("none", "tv", "dip", "glow", "denoiser", "supervised")),
     *(("slide", {"method": name}) for name in ("gs", "epry")),
 ]

@@ -12,7 +12,11 @@ from scipy.ndimage import gaussian_filter
 import fpinv
 from benchmarks import literal
 from fpinv import samples
+from fpinv.methods import METHODS
+from fpinv.problem import channels_first, channels_last
+from fpinv.solvers import plug_and_play
 from fpinv.solvers.copram import BASES
+from fpinv.solvers.kicks import Kicks
 from fpinv.solvers.lbfgs import BatchedLBFGS
 
 CHOICES = [{"prior": name} for name in ("tv", "glow", "denoiser", "dip")] + [{"method": "copram"}]
@@ -42,27 +46,70 @@ def test_lbfgs_solves_each_item_of_a_batch():
     assert torch.allclose(point, torch.stack([targets, targets**2], 1), atol=1e-3)
 
 
+@pytest.fixture(scope="module")
+def start(face):
+    return fpinv.solve(face, "start")
+
+
 @pytest.mark.parametrize(
-    ("prior", "steps", "least"),
-    [
-        ("none", None, 26),
-        ("tv", None, 40),
-        ("glow", 40, 40),
-        ("denoiser", 60, 42),
-        ("dip", 150, 30),
-        ("decoder", 150, 25),
-        ("dcgan", 150, 15),
-    ],
+    ("prior", "steps", "gain"),
+    [("tv", None, 3), ("glow", 20, 7), ("denoiser", 20, 8), ("dip", 40, 6), ("decoder", 40, 6)],
 )
-def test_each_prior_recovers_a_face_from_three_percent(face, prior, steps, least):
-    result = fpinv.solve(face, prior, steps=steps)
-    assert psnr(result.amplitude, face.truth) > least
+def test_each_prior_beats_its_start_on_a_face_from_three_percent(face, start, prior, steps, gain):
+    """For all but `tv`, that is more than `tv` gains."""
+    result = fpinv.solve(face, prior, steps=steps, init=start.amplitude)
+    assert psnr(result.amplitude, face.truth) > psnr(start.amplitude, face.truth) + gain
     assert result.summary["psnr"] == pytest.approx(psnr(result.amplitude, face.truth), abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("name", "steps", "least"),
+    [("none", None, 26), ("deep-ptych", 150, 15), ("invertible-ptych", 40, 18), ("untrained-ptych", 80, 18)],
+)
+def test_what_has_no_warm_start_recovers_the_face_too(face, name, steps, least):
+    stages, options = set(), {"steps": steps, METHODS[name].role: name}
+    assert fpinv.solve(face, callback=lambda now: stages.add(now.stage), **options).summary["psnr"] > least
+    assert stages == {"solving"}
+
+
+def test_glow_s_code_comes_with_its_result(face, start):
+    result, glow = fpinv.solve(face, "glow", steps=3, init=start.amplitude), fpinv.network("glow-faces")
+    decoded, _ = glow.decode(glow.split(channels_first(result.maps["code"])))
+    assert psnr(channels_last(decoded)[0], result.amplitude.clip(0, 1)) > 70
+
+
 def test_glow_on_a_benchmark_face(data):
-    capture = fpinv.simulate(data / "images/faces/07.png", "faces", ratio=0.03)
-    assert fpinv.solve(capture, "glow").summary["psnr"] > 34
+    capture = fpinv.simulate(data / "images/faces/07.png", "faces", ratio=0.2, noise=0.05)
+    tv = fpinv.solve(capture, "tv")
+    assert fpinv.solve(capture, "glow", steps=40, init=tv.amplitude).summary["psnr"] > tv.summary["psnr"] + 1.2
+
+
+def test_a_local_minimum_is_left_or_named(monkeypatch):
+    bars = np.zeros((40, 40), np.float32)
+    bars[4:19, 4:19], bars[22:37, 22:37] = np.arange(15) // 3 % 2 == 0, (np.arange(15) // 3 % 2 == 0)[:, None]
+    capture = fpinv.simulate(
+        bars, SMALL_CAMERAS | {"cameras": SMALL_CAMERAS["cameras"] | {"aperture_px": 11.7}}, ratio=0.012
+    )
+    monkeypatch.setattr(plug_and_play, "ROUNDS", (36, 36))
+    options = {"init": np.roll(bars, 3, (0, 1)), "settings": {"first_sigma": 0.002}}
+    escaped = fpinv.solve(capture, **options).summary
+    monkeypatch.setattr(plug_and_play, "REPEATS", 0)
+    stuck = fpinv.solve(capture, **options).summary
+    assert escaped["psnr"] > 45 > 25 > stuck["psnr"]
+    assert (escaped.get("notes"), stuck["notes"]) == (None, [plug_and_play.STUCK_NOTE])
+
+
+def test_kicks_are_white_and_sum_to_zero():
+    problem = fpinv.Problem(None, torch.zeros(1), None, None)
+    kicks = Kicks(problem, (5000,), 20, 10)
+    drawn = torch.stack([kicks(torch.tensor([count])) for count in range(20)])
+    assert torch.allclose(drawn.std(1), torch.ones(20), atol=0.05)
+    assert drawn.view(2, 10, -1).sum(1).abs().max() < 1e-4
+
+
+def test_the_samples_spread_is_near_the_error(grey):
+    result = fpinv.solve(grey, steps=60, settings={"spread": True})
+    assert 0.85 < (abs(result.amplitude - grey.truth) < 2 * result.maps["amplitude_deviation"]).mean() < 0.99
 
 
 @pytest.mark.parametrize("prior", ["tv", "glow", "denoiser"])
@@ -71,11 +118,12 @@ def test_priors_beat_no_prior_under_noise_at_an_odd_size(prior):
     assert fpinv.solve(capture, prior, steps=40).summary["psnr"] > fpinv.solve(capture, "none").summary["psnr"] + 1.5
 
 
-def test_dip_stops_by_itself_before_it_fits_the_noise():
+@pytest.mark.parametrize("prior", ["dip", "decoder"])
+def test_a_network_alone_beats_its_start_and_stops_before_it_fits_the_noise(prior):
     capture = fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS, ratio=0.2, noise=0.1)
-    result = fpinv.solve(capture, "dip", steps=500)
+    result = fpinv.solve(capture, prior, settings={"refit": False})
     assert result.stop_reason == "converged"
-    assert result.summary["psnr"] > fpinv.solve(capture, "none").summary["psnr"] + 3
+    assert result.summary["psnr"] > fpinv.solve(capture, "start").summary["psnr"] + 0.2
 
 
 @pytest.fixture(scope="module")

@@ -28,9 +28,17 @@ def solve(
     ] = None,
     setup: SetupFile = None,
     prior: Annotated[
-        str, Option(help="auto, none, tv, dip, decoder, glow, dcgan, denoiser, supervised or module:Class.")
+        str,
+        Option(
+            help="auto, none, tv, dip, decoder, glow, dcgan, denoiser, diffusion, supervised, start or module:Class."
+        ),
     ] = "auto",
-    method: Annotated[str | None, Option(help="A baseline: iera, copram, block-copram, gs or epry.")] = None,
+    method: Annotated[
+        str | None,
+        Option(
+            help="iera, copram, block-copram, gs, epry, invertible-ptych, untrained-ptych, deep-ptych or module:name."
+        ),
+    ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Folder to write. [default: a new one in out/]")
     ] = None,

@@ -8,7 +8,9 @@ class Moments:
     """Keeps `mean` (batch, channel, rows, columns) up to date in place, and `deviations` of that shape beside it:
     the amplitude's in the problem's unit and, for a complex field, the phase's in radians."""
 
-    def __init__(self, mean: Tensor) -> None:
+    def __init__(self, mean: Tensor, widening: float = 1.0) -> None:
+        """The deviations are multiplied by `widening`."""
+        self.widening = widening
         names = ["amplitude_deviation", "phase_deviation"] if mean.is_complex() else ["amplitude_deviation"]
         self.mean, self.deviations = mean, {name: torch.zeros_like(mean.real) for name in names}
 
@@ -20,5 +22,5 @@ class Moments:
             sample = sample * ((self.mean * sample.conj()).sum((2, 3), keepdim=True) + 1e-30).sgn()
             errors = [sample.abs() - self.mean.abs(), (sample * self.mean.conj()).angle()]
         for deviation, error in zip(self.deviations.values(), errors, strict=True):
-            deviation.square_().addcmul_(share, error.square()).mul_(1 - share).sqrt_()
+            deviation.square_().addcmul_(share, error.square(), value=self.widening**2).mul_(1 - share).sqrt_()
         self.mean.lerp_(sample, share.to(sample.dtype))

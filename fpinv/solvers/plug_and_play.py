@@ -151,7 +151,8 @@ class _Round(Step):
         self._schedule(method, problem)
         shape = (self.planes.count, *self.planes.of(problem.guess).shape[1:])
         self.kicks = Kicks(problem, shape, self.steps, None if method.spread else RUN)
-        self.moments = Moments(self.estimate)
+        # Of a Gibbs sampler's two draws, only the kick is random here, which leaves half of the variance.
+        self.moments = Moments(self.estimate, widening=2**0.5)
         self.maps = self.moments.deviations if method.spread else {}
         self.fitted, self.denoised = problem.guess.clone(), problem.guess.clone()
         self.correction = torch.zeros_like(to_spectrum(problem.guess))

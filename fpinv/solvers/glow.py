@@ -18,8 +18,8 @@ class UnderGlow(PlugAndPlay):
     needs = Needs(weights=True)
     code = GlowDenoiser
     # A flow denoises worse than a network that was trained to, and the more so the further from its own level.
-    annealing = Gains(0.66, 0.75, 0.2, 1.05, 0.15, 0.2, 1.4)
-    last_sigma, noise_share = 0.0014, 0.22
+    annealing = Gains(0.66, 0.75, 0.2, 1.05, 0.15, 0.3, 1.4)
+    last_sigmas, noise_share = (0.0014, 0.015), 0.22
 
     def settings(self) -> dict[str, type]:
         return super().settings() | {"volume": float}

@@ -57,7 +57,7 @@ class PlugAndPlay(Method):
     role = "prior"
     annealing = Gains(1.0, 0.58, 0.19, 1.25, 0.15, 0.1, 1.55)
     sampling = Gains(1.0, 0.14, 0.0, 1.18, 0.63, 0.98, 0.27)
-    last_sigma = 0.0011  # with enough samples, and no noise
+    last_sigmas = (0.0011, 0.0066)  # without noise: with enough samples, and with the fewest
     noise_share = 0.47  # the level at which it samples, over the frames' noise
 
     @property
@@ -81,7 +81,8 @@ class PlugAndPlay(Method):
 
     def levels(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """The denoiser's last level without noise, and with it: (batch,) each."""
-        floor, noise = self.last_sigma * 6 ** scarcity(problem), problem.noise
+        enough, fewest = self.last_sigmas
+        floor, noise = enough * (fewest / enough) ** scarcity(problem), problem.noise
         return floor, floor + (1.7 if problem.fitted else 1) * self.noise_share * noise + 0.4 * noise.clamp_max(0.005)
 
     def solve(self, problem: Problem, monitor: Monitor, stage: str = "solving") -> Outcome:
@@ -110,7 +111,7 @@ class PlugAndPlay(Method):
             other = self._again(problem, outcome, REPEATS + number, monitor, stage)
             before, misfit = misfit, misfit.fmin(problem.misfit(other.estimate)).where(trying, misfit)
             outcome = _merged(outcome, other, (misfit < before).float())
-            trying &= (misfit < 0.9 * before) & (misfit > allowed)
+            trying &= misfit < 0.7 * before
         stuck = [] if monitor.interrupted else (misfit > 4 * allowed).nonzero().flatten().tolist()
         return replace(outcome, notes=dict.fromkeys(stuck, STUCK_NOTE))
 

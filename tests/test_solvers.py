@@ -120,10 +120,11 @@ def test_priors_beat_no_prior_under_noise_at_an_odd_size(prior):
 
 @pytest.mark.parametrize("prior", ["dip", "decoder"])
 def test_a_network_alone_beats_its_start_and_stops_before_it_fits_the_noise(prior):
-    capture = fpinv.simulate(samples.photographs(32)["cat"], SMALL_CAMERAS, ratio=0.2, noise=0.1)
-    result = fpinv.solve(capture, prior, settings={"refit": False})
-    assert result.stop_reason == "converged"
-    assert result.summary["psnr"] > fpinv.solve(capture, "start").summary["psnr"] + 0.2
+    """In the mean over images: on one so small, the noise and the processor's rounding decide half a decibel."""
+    captures = [fpinv.simulate(each, SMALL_CAMERAS, ratio=0.2, noise=0.1) for each in samples.photographs(32).values()]
+    pairs = [(fpinv.solve(each, prior, settings={"refit": False}), fpinv.solve(each, "start")) for each in captures[:3]]
+    assert {result.stop_reason for result, _ in pairs} == {"converged"}
+    assert np.mean([result.summary["psnr"] - start.summary["psnr"] for result, start in pairs]) > 0.3
 
 
 @pytest.fixture(scope="module")

@@ -25,8 +25,10 @@ class TileStore:
             self.folder.mkdir(parents=True, exist_ok=True)
             capture = plan.cleaner.capture
             recipe = zlib.crc32(json.dumps([capture.setup.tables(), job.fingerprint(), plan.upsample]).encode())
-            sums = (zlib.crc32(capture.stored(region).tobytes(), recipe) for region in layout.regions())
-            self.files = [self.folder / f"{index}-{checksum:08x}.safetensors" for index, checksum in enumerate(sums)]
+            recipe = zlib.crc32(b"" if capture.dark is None else capture.dark.tobytes(), recipe)
+            for region in layout.regions():  # through the calibration, each tile depends on all the frames
+                recipe = zlib.crc32(capture.stored(region).tobytes(), recipe)
+            self.files = [self.folder / f"{index}-{recipe:08x}.safetensors" for index in range(len(layout.regions()))]
 
     def __contains__(self, index: int) -> bool:
         return index in self.held or bool(self.folder and self.files[index].exists())

@@ -21,9 +21,8 @@ from fpinv.job import Job
 from fpinv.report.table import FILES, Column, Condition, Score, Sweep, Table
 from fpinv.samples import photographs
 from fpinv.solvers.driver import Monitor
-from fpinv.solvers.warm_start import WarmStarted
 from fpinv.tools.comparison import store
-from fpinv.tools.comparison.entries import entries
+from fpinv.tools.comparison.entries import entries, starts_alike
 from fpinv.tools.comparison.measured import Measured
 from fpinv.tools.comparison.simulated import Simulated, checked, papers_setup, with_phases
 
@@ -63,8 +62,8 @@ def compare(
     Captures, or folders with a setup, may take their place: they are scored on frames that were left out.
 
     `methods` is a list, or a dict by label. An entry is anything that `solve` takes as a prior or a method; or a name
-    that ends in `@key=value`; or a dict of `solve`'s options. "usual" stands for the
-    instrument's baselines and best priors. Other `options` go to every entry.
+    that ends in `@key=value`; or a dict of `solve`'s options. "usual" stands for the instrument's baselines and best
+    priors. Other `options` go to every entry.
 
     `ratios` have no noise, and `noises` keep `noise_ratio` of the pixels. `photons`, and a microscope's `leds`,
     `frames` and `flaws`, are swept in turn, each with the others as in `base`. A microscope's real images get a
@@ -109,17 +108,11 @@ def compare(
         found[label, index] = Score(label, trial.image, trial.condition, trial.repeat, measures, field)
         if progress:
             progress(label, len(found) / (len(trials) * len(jobs)))
-    apart = [
-        label for label, job in jobs.items() if not isinstance(job.method, WarmStarted) or _own_start(job, options)
-    ]
+    apart = [label for label, job in jobs.items() if start is None or not starts_alike(job, jobs[start])]
     table = Table([found[label, index] for label in jobs for index in range(len(trials))], truths, start, tuple(apart))
     if folder:
         table.save(folder)
     return table
-
-
-def _own_start(job: Job, common: Mapping[str, Any]) -> bool:
-    return job.options.init is not common.get("init") or job.options.steps == 0 != common.get("steps")
 
 
 def _named(images: Any, setup: SetupLike | None) -> dict[str, Any]:

@@ -44,6 +44,14 @@ def entries(methods: Any, options: Mapping[str, Any], complex_object: bool) -> t
     return jobs | {label: jobs.get(label, start)}, label
 
 
+def starts_alike(job: Job, start: Job) -> bool:
+    def shaping(each: Job) -> tuple[Any, ...]:
+        given = each.options
+        return each.likelihood, id(given.init), given.steps == 0, given.noise_level, given.calibrate, given.upsample
+
+    return isinstance(job.method, WarmStarted) and shaping(job) == shaping(start)
+
+
 def _unused(label: str, taken: Collection[str]) -> str:
     numbered = itertools.chain([label], (f"{label} {number}" for number in itertools.count(2)))
     return next(each for each in numbered if each not in taken)

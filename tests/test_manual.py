@@ -33,7 +33,9 @@ ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored"
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/data.md", "docs/priors.md", "docs/reference.md", "docs/setup.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/compare.md", "docs/data.md", "docs/priors.md", "docs/reference.md", "docs/setup.md"]
+)
 def test_a_page_s_commands_and_snippets_run(page, tmp_path, monkeypatch, slide):
     monkeypatch.chdir(tmp_path)
     save_capture(slide, tmp_path / "my_capture", False)

@@ -1,4 +1,4 @@
-"""PtyLab and fpm-rs, each tuned to the case, against fpinv with no tuning.
+"""PtyLab and fpm-rs, each tuned to the case, against fpinv at its defaults.
 
 The peers run from the scripts in DATA/peers, in environments of their own.
 """

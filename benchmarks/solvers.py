@@ -1,7 +1,6 @@
-"""Every prior and baseline at its defaults, on photographs and faces that nothing was tuned on.
+"""A microscope's priors and baselines at their defaults, on photographs that nothing was tuned on.
 
-The goal is the best PSNR that the reference reaches: Adam on pixels and the literal equation for a camera array,
-and literal sequential projections for a microscope.
+The goal is the best PSNR that the reference reaches: literal sequential projections.
 """
 
 import math
@@ -15,24 +14,18 @@ import torch
 import fpinv
 from benchmarks import literal
 from benchmarks.measuring import DEVICE, Race, command_line, floor, heading, now, psnr, row
-from benchmarks.plain import adam, truth_of
+from benchmarks.plain import truth_of
 from fpinv.io.captures import save_capture
 from fpinv.io.images import image_files, read_image
 from fpinv.methods import METHODS
 from fpinv.physics.optics import resample
 
-FOR_CAMERAS = ("denoiser", "glow", "dip", "decoder", "tv", "none", "iera", "copram", "block-copram")
 FOR_MICROSCOPES = ("tv", "none", "supervised", "gs", "epry")
-REFERENCE_STEPS, REFERENCE_PASSES = 60, 10
+REFERENCE_PASSES = 10
 SLACK_DB = 0.1  # below the reference's best, which it only creeps up to
 
 
-def camera_reference(capture, race):
-    image = torch.full_like(truth_of(capture), 0.5, requires_grad=True)
-    adam(capture, lambda: image, [image], 0.05, race, steps=REFERENCE_STEPS)
-
-
-def microscope_reference(capture, race):
+def reference(capture, race):
     race.restart()
     for _, field in zip(range(REFERENCE_PASSES), literal.Microscope().passes(capture.frames), strict=False):
         if race.look(torch.from_numpy(field)[None, None].to(DEVICE, torch.complex64)):
@@ -54,9 +47,8 @@ def scorer(capture):
 
 def table(title, captures, names, folder):
     """Each capture is raced alone, and the times are summed. The other columns take them all in one call."""
-    reference, scores = camera_reference if captures[0].setup.cameras else microscope_reference, map(scorer, captures)
     references = []
-    for capture, score in zip(captures, scores, strict=True):
+    for capture, score in zip(captures, map(scorer, captures), strict=True):
         reference(capture, first := Race(score, math.inf))
         references.append(Race(score, first.best - SLACK_DB))
         reference(capture, references[-1])
@@ -86,9 +78,7 @@ def table(title, captures, names, folder):
 
 
 def measure(arguments):
-    faces, photos = (image_files(arguments.data / "images" / name) for name in ("faces", "photos"))
-    small = [fpinv.simulate(file, "faces", ratio=0.1, noise=0.02) for file in faces[:10]]
-    large = fpinv.simulate(photos[4], "standard", ratio=0.1, noise=0.02)
+    photos = image_files(arguments.data / "images/photos")
 
     def slide(side):
         field = literal.peer_field(read_image(photos[5]), read_image(photos[6]), 4 * side)
@@ -96,8 +86,5 @@ def measure(arguments):
         return [fpinv.load(frames, literal.THESIS, field)]
 
     with tempfile.TemporaryDirectory() as scratch:
-        table("A face", small[:1], (*FOR_CAMERAS, "dcgan"), Path(scratch))
-        table("Ten faces", small, ("glow", "tv", "iera"), Path(scratch))
-        table("256 x 256", [large], FOR_CAMERAS, Path(scratch))
         table("225 frames of 48", slide(48), (*FOR_MICROSCOPES, "denoiser"), Path(scratch))
         table("225 frames of 160", slide(160), FOR_MICROSCOPES, Path(scratch))

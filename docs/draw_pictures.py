@@ -32,7 +32,7 @@ def before_and_after():
 
 
 def priors():
-    capture = fpinv.simulate(samples.face(), "faces", ratio=0.2, noise=0.1)
+    capture = fpinv.simulate(samples.face(), "faces", ratio=0.005)
     results = {prior: fpinv.solve(capture, prior) for prior in ("none", "tv", "dip", "dcgan", "glow", "denoiser")}
     images = {f"{name}, {each.summary['psnr']:.1f} dB": each.amplitude.clip(0, 1) for name, each in results.items()}
     row("priors.jpg", images | {"truth": capture.truth}, 1.6)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from fpinv.solvers.driver import Progress, Step
     from fpinv.solvers.loops import Sampler, Solver
     from fpinv.solvers.warm_start import WarmStarted
+    from fpinv.tools.calibrating import calibrate
     from fpinv.tools.comparison import compare
     from fpinv.tools.deepinv import to_deepinv
     from fpinv.tools.folders import solve_into
@@ -50,6 +51,7 @@ __all__ = [
     "Step",
     "Table",
     "WarmStarted",
+    "calibrate",
     "compare",
     "from_diffusers",
     "inspect",
@@ -85,6 +87,7 @@ _MODULES = {
     "Step": "solvers.driver",
     "Table": "report.table",
     "WarmStarted": "solvers.warm_start",
+    "calibrate": "tools.calibrating",
     "compare": "tools.comparison",
     "from_diffusers": "priors.diffusion",
     "inspect": "tools.inspection",

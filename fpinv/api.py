@@ -38,8 +38,8 @@ def solve(
     """Reconstruct a capture, or a list of them in batches. Anything that `load` takes may stand for a capture.
 
     `prior` is a name, a `Prior` subclass, a `Denoiser` or a `Method`. `callback` gets each step's `Progress`.
-    The other options are the fields of `Options`: method, device, seed, steps, weights, calibrate, upsample,
-    noise_level, strength, init, tile, work_folder, settings and loss.
+    The other options are the fields of `Options`: method, device, seed, steps, weights, calibrate, calibration,
+    previous, uncertainty, upsample, noise_level, strength, init, tile, work_folder, settings and loss.
     """
     several = isinstance(captures, list | tuple)
     loaded = [

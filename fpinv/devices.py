@@ -1,13 +1,15 @@
 """Choosing a device, batching, joining `torchrun`'s processes, and replaying a step as a CUDA graph."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields, is_dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from fpinv.errors import InputError
 
@@ -41,6 +43,29 @@ def alike(kinds: Iterable[Hashable]) -> list[list[int]]:
     for index, kind in enumerate(kinds):
         groups.setdefault(kind, []).append(index)
     return list(groups.values())
+
+
+def mapped(function: Callable[..., Tensor], first: Value, *others: Value) -> Value:
+    """A record with `function` applied to each tensor in it, and to the same tensor of each of `others`. It goes
+    into dataclasses and dicts."""
+    if isinstance(first, Tensor):
+        return cast(Value, function(first, *others))
+    if isinstance(first, dict):
+        return cast(Value, {key: mapped(function, *(each[key] for each in (first, *others))) for key in first})  # type: ignore[index]
+    if not is_dataclass(first) or isinstance(first, type):
+        return first
+    parts = {each.name: [getattr(record, each.name) for record in (first, *others)] for each in fields(first)}
+    return replace(first, **{name: mapped(function, *values) for name, values in parts.items()})
+
+
+def batched(records: Sequence[Value]) -> Value:
+    """Records whose tensors all have the batch as their first axis, as one."""
+    return mapped(lambda *tensors: torch.cat(tensors), *records) if len(records) > 1 else records[0]
+
+
+def item_of(record: Value, index: int) -> Value:
+    """A batch of one."""
+    return mapped(lambda tensor: tensor[index : index + 1], record)
 
 
 def rank_and_world() -> tuple[int, int]:

@@ -12,9 +12,11 @@ import torch.distributed as dist
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
+from fpinv.calibration import Calibration
 from fpinv.devices import choose_device
 from fpinv.errors import InputError, first_line
 from fpinv.fingerprint import fingerprint
+from fpinv.io.calibrations import load_calibration
 from fpinv.io.images import read_image
 from fpinv.methods import METHODS, automatic, can_share_start, find_method, imported, started
 from fpinv.networks.weights import SHIPPED, weights_file
@@ -27,7 +29,7 @@ from fpinv.solvers import Method
 from fpinv.solvers.driver import Monitor, Outcome
 
 # Options that change no result, or that count by what they have become.
-UNCOUNTED = ("prior", "method", "loss", "settings", "device", "work_folder", "shared", "weights", "init")
+UNCOUNTED = ("prior", "method", "loss", "settings", "device", "work_folder", "shared", "weights", "init", "calibration")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Job:
             method = method.with_settings(_checked(settings, method.settings(), name, own))
         return cls(options, name, method.load(options.weights_path), own, likelihood, device, monitor)
 
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        return None if self.options.calibration is None else load_calibration(self.options.calibration)
+
     def pose(self, problem: Problem) -> Problem:
         """An instrument's problem, with what the options say of it."""
         options = self.options
@@ -109,7 +115,7 @@ class Job:
         init = Path(options.init) if isinstance(options.init, str) else options.init
         weights = options.weights_path if self.own or not options.weights else weights_file(options.weights)
         shipped = SHIPPED if self.own or self.method.needs.weights else None
-        return fingerprint(values, self.method, self.likelihood, init, weights, shipped)
+        return fingerprint(values, self.method, self.likelihood, init, weights, shipped, self.calibration)
 
     def fingerprint(self) -> str:
         """Names finished tiles. Where the `identity` is not known, no other job has this name."""

@@ -24,6 +24,9 @@ class Options:
     steps: int | None = None
     weights: str | Path | None = None
     calibrate: bool = True
+    calibration: Any = None  # to reuse: a `Calibration`, a `Result`, or the folder of either
+    previous: Any = None  # the `Result` of the time before, to start from
+    uncertainty: bool = False
     upsample: int | None = None
     noise_level: float | None = None  # in the unit of the measured amplitudes
     strength: float = 1.0

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fpinv.physics.misfit import Misfit
+from fpinv.physics.specimen import Specimen
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Problem:
     noise: Tensor  # (batch,): the deviation of a measured amplitude
     effort: Effort
     fitted: bool = False  # whether the guess fits the frames already, low-frequency phase and all
+    specimen: Specimen | None = None  # a microscope's guess, unwrapped, unless the frames leave a prior little to do
     warm_up: tuple[WarmUp, ...] = ()  # what `WarmStarted` runs
     steps: int | None = None  # the most that the method may take, if the user has said
     strength: float = 1.0  # a prior multiplies its own weight by this

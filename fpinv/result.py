@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,20 @@ from fpinv.errors import InputError
 from fpinv.physics.fields import refocus, unwrap
 from fpinv.setup import Setup
 
-POOR_FIT_NOTE = "the result fits the frames poorly; check the setup with `fpinv inspect`"
+
+class Verdict(StrEnum):
+    """From the best to the worst."""
+
+    GOOD = "good"
+    DOUBTFUL = "doubtful"
+    FAILED = "failed"
+
+
+Rank = TypeVar("Rank", bound=StrEnum)
+
+
+def worst(ranks: Sequence[Rank]) -> Rank:
+    return max(ranks, key=list(type(ranks[0])).index)
 
 
 class StopReason(StrEnum):
@@ -26,23 +39,20 @@ class StopReason(StrEnum):
     INTERRUPTED = "interrupted"
     DIVERGED = "diverged"
 
-    @classmethod
-    def worst(cls, reasons: Sequence["StopReason"]) -> "StopReason":
-        return max(reasons, key=list(cls).index)
-
 
 @dataclass(frozen=True)
 class Fit:
     """What a microscope's solve found at one wavelength, beside the field and the calibration."""
 
-    rim: str  # a `Rim`: how the frames' borders were modelled
+    edge: str  # an `Edge`: how the pupil's edge, and so the frames' borders, were modelled
     pupil: np.ndarray  # (rows, columns), complex, across the aperture
-    background: np.ndarray  # (frames,): dark level and stray light, as a stored intensity
+    background: np.ndarray  # (frames[, terms]): dark level and stray light, as a stored intensity in `smooth_shapes`
     trust: np.ndarray  # (frames,): each frame's weight, from 0 to 1
     sines: np.ndarray  # (LEDs, 2): as solved with, before the phase was levelled
     surround: np.ndarray | None = None  # the field as solved, with its margin; None if it was tiled
     aberration: np.ndarray | None = None  # (height, width): the factor on the stated pupil that `epry` found
     tile_pupils: np.ndarray | None = None  # (down, across, modes): each tile's pupil phase; NaN if it is unfinished
+    exposures: np.ndarray | None = None  # (frames,): as multiples of the shortest stated one; None if as stated
 
 
 @dataclass(frozen=True)
@@ -71,6 +81,7 @@ class Result:
     fits: tuple[Fit, ...] = ()  # one for each of a microscope's wavelengths
     maps: Mapping[str, Stack] = field(default_factory=dict)  # real images on the field's grid, by name
     tiles: tuple[int, int] | None = None  # how many are finished, and of how many
+    verdict: Verdict | None = None  # None in a result that was stored before verdicts were given
     notes: tuple[str, ...] = ()
     findings: Mapping[str, Any] = field(default_factory=dict)  # for people to read; no code depends on them
     run: Run = Run()
@@ -81,6 +92,7 @@ class Result:
         """What `summary.json` holds."""
         run = self.run
         return {
+            **({"verdict": self.verdict.value} if self.verdict else {}),
             "name": run.name,
             run.role: run.method,
             "device": run.device,
@@ -92,7 +104,7 @@ class Result:
             **({"upsample": self.upsample} if self.fits else {"dark_level": self.dark_level}),
             **({"tiles": self.tiles[1], "tiles_finished": self.tiles[0]} if self.tiles else {}),
             **self.findings,
-            **({"notes": list(self.notes)} if self.notes else {}),
+            **({"notes": list(self.notes)} if self.notes or self.verdict else {}),
         }
 
     @property
@@ -119,8 +131,24 @@ class Result:
 
     @property
     def phase(self) -> np.ndarray:
-        """In radians, from -pi to pi; zero for a camera array."""
-        return np.angle(self.field).astype(np.float32)
+        """In radians, unwrapped, with bare glass at zero. A baseline's is wrapped, and a camera array's is zero."""
+        return np.asarray(self.maps["phase"][...]) if "phase" in self.maps else np.angle(self.field).astype(np.float32)
+
+    @property
+    def amplitude_deviation(self) -> np.ndarray:
+        """Of the field's shape: how far `amplitude` may be off at each pixel, as a standard deviation."""
+        return self._deviation("amplitude_deviation")
+
+    @property
+    def phase_deviation(self) -> np.ndarray:
+        """Likewise in radians, apart from the phase's offset and ramp."""
+        self._need_microscope("a phase's deviation")
+        return self._deviation("phase_deviation")
+
+    def _deviation(self, name: str) -> np.ndarray:
+        if name not in self.maps:
+            raise InputError("this result has no error bars; solve with uncertainty=True")
+        return np.asarray(self.maps[name][...])
 
     @property
     def upsample(self) -> int:
@@ -142,8 +170,8 @@ class Result:
         return self.corrected_setup.microscope[1].directions()
 
     def unwrapped_phase(self) -> np.ndarray:
-        """`phase` without jumps of 2 pi, with a median within pi of zero."""
-        return unwrap(self.phase)
+        """`phase` without jumps of 2 pi, whatever method found it."""
+        return self.phase if "phase" in self.maps else unwrap(self.phase)
 
     def refocus(self, distances_um: Any) -> np.ndarray:
         """The field (distances, rows, columns[, 3]) in other planes, at distances with the sign of `defocus_um`."""
@@ -181,7 +209,7 @@ class Result:
         return as_png(report_figure(self))
 
     def __repr__(self) -> str:
-        verdict = f", {self.summary['verdict']}" if "verdict" in self.summary else ""
+        verdict = f", {self.verdict}" if self.verdict else ""
         shape = " x ".join(map(str, self.stored_field.shape))
         return f"<Result of {self.run.name}: {shape}, by {self.run.method}, residual {self.residual:.3g}{verdict}>"
 

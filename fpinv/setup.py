@@ -1,15 +1,17 @@
 """What `setup.toml` says: the instrument, and how its frames were stored. docs/setup.md describes every key."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from fpinv.errors import InputError
+from fpinv.sources import sample_sources
 
 VERSION = 1
 MAX_FRAMES = 10_000
+MAX_DEFOCUS = 100  # in wavelength / NA^2
 
 Lower = BeforeValidator(lambda text: text.strip().lower() if isinstance(text, str) else text)
 Listed = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -18,6 +20,8 @@ Index = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=100)]
 Wavelength = Annotated[float, Field(ge=100, le=20_000)]
 Pair = tuple[float, float]
+Triple = tuple[float, float, float]
+Sine = Annotated[float, Field(ge=0, lt=1)]
 
 
 class _Table(BaseModel):
@@ -40,6 +44,8 @@ class Frames(_Table):
     flip_rows: bool = False
     flip_columns: bool = False
     skip: list[Index] = []
+    periodic: bool | None = None
+    crosstalk: tuple[Triple, Triple, Triple] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -47,6 +53,8 @@ class Frames(_Table):
             "led" not in self.axes or max(self.axes.count("time"), self.axes.count("colour")) > 1
         ):
             raise ValueError('axes must have "led", and may have "time" and "colour" once each')
+        if self.crosstalk and not np.linalg.cond(self.crosstalk) < 100:
+            raise ValueError("crosstalk does not tell the colours apart; give a row for each of red, green and blue")
         return self
 
     @classmethod
@@ -75,6 +83,9 @@ class Lens(_Table):
     defocus_um: float = 0.0
     aberration_rad: Annotated[list[float], Field(max_length=25)] = []
     fading: Annotated[list[float], Field(max_length=25)] = []
+    bandwidth_nm: Annotated[float, Field(ge=0, le=400)] | None = None
+    pixel_fill: Annotated[float, Field(ge=0, le=2)] | None = None
+    calibrated: bool = False
 
     @property
     def wavelengths_um(self) -> list[float]:
@@ -85,6 +96,36 @@ class Lens(_Table):
         return self.pixel_um / self.magnification
 
 
+class Source(_Table):
+    """Continuous light: a sector of a ring, or a `mask` across the square that holds the ring."""
+
+    outer_sine: Annotated[float, Field(gt=0, lt=1)]
+    inner_sine: Sine = 0.0
+    towards_deg: float = 0.0
+    span_deg: Annotated[float, Field(gt=0, le=360)] = 360.0
+    mask: Annotated[list[list[Annotated[float, Field(ge=0)]]], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.inner_sine >= self.outer_sine:
+            raise ValueError("inner_sine must be less than outer_sine")
+        if self.mask and (len(set(map(len, self.mask))) > 1 or not np.any(self.mask)):
+            raise ValueError("a mask needs rows of one length, and some light")
+        return self
+
+    def brightness(self, sines: np.ndarray) -> np.ndarray:
+        """At `sines` (...), as x + iy."""
+        turn = np.degrees(np.angle(sines * np.exp(-1j * np.radians(self.towards_deg))))
+        inside = (abs(sines) >= self.inner_sine) & (abs(sines) <= self.outer_sine) & (abs(turn) <= self.span_deg / 2)
+        if self.mask is None:
+            return inside.astype(float)
+        mask, places = np.array(self.mask), (np.stack([sines.imag, sines.real]) / self.outer_sine + 1) / 2
+        rows, columns = (
+            (each * length).astype(int).clip(0, length - 1) for each, length in zip(places, mask.shape, strict=True)
+        )
+        return inside * mask[rows, columns]
+
+
 class Leds(_Table):
     height_mm: Annotated[float, Field(ge=1, le=1e4)] | None = None
     grid: tuple[Side, Side] | None = None
@@ -92,23 +133,28 @@ class Leds(_Table):
     order: Annotated[Literal["rows", "columns", "snake", "spiral"], Lower] = "rows"
     positions_mm: Annotated[list[Pair], Field(min_length=1, max_length=MAX_FRAMES)] | None = None
     sines: Annotated[list[Pair], Field(min_length=1, max_length=MAX_FRAMES)] | None = None
+    sources: Annotated[list[Source], Field(min_length=1, max_length=100)] | None = None
     offset_mm: Pair = (0.0, 0.0)
     rotation_deg: float = 0.0
     wavefront_radius_mm: float | None = None
     brightness: list[Positive] | None = None
     patterns: Annotated[list[Annotated[list[Index], Field(min_length=1)]], Field(min_length=1)] | None = None
+    pattern_brightness: list[list[Annotated[float, Field(ge=0)]]] | None = None
     max_sine: Positive | None = None
+    width_sine: Annotated[float, Field(ge=0, lt=0.5)] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(way is not None for way in (self.grid, self.positions_mm, self.sines)) != 1:
-            raise ValueError("give exactly one of grid, positions_mm and sines")
+        if sum(way is not None for way in (self.grid, self.positions_mm, self.sines, self.sources)) != 1:
+            raise ValueError("give exactly one of grid, positions_mm, sines and sources")
         if (self.grid is None) != (self.pitch_mm is None):
             raise ValueError("grid and pitch_mm go together; give both, or neither")
-        if self.sines is None and self.height_mm is None:
+        if self.sines is None and self.sources is None and self.height_mm is None:
             raise ValueError("height_mm is missing; add the distance from the LEDs to the sample")
-        if self.sines is not None and (any(self.offset_mm) or self.rotation_deg):
-            raise ValueError("offset_mm and rotation_deg do not apply to sines; remove them")
+        if (self.sines or self.sources) and (any(self.offset_mm) or self.rotation_deg):
+            raise ValueError("offset_mm and rotation_deg do not apply to sines or sources; remove them")
+        if self.sources and (self.patterns or self.brightness):
+            raise ValueError("each of the sources is a frame; remove patterns and brightness")
         directions = self.directions()
         if np.hypot(*directions.T).max() >= 1:
             raise ValueError("a pair of sines must be shorter than 1; are these millimetres or degrees?")
@@ -118,10 +164,19 @@ class Leds(_Table):
             )
         if self.patterns is not None and max(map(max, self.patterns)) >= len(directions):
             raise ValueError(f"patterns name an LED that does not exist; count them from 0 to {len(directions) - 1}")
+        if self.pattern_brightness is not None and (
+            [*map(len, self.pattern_brightness)] != [*map(len, self.patterns or [])]
+            or not all(map(any, self.pattern_brightness))
+        ):
+            raise ValueError(
+                "pattern_brightness needs a value for each LED of each of the patterns, and some light in each"
+            )
         return self
 
     def directions(self) -> np.ndarray:
         """The sines (LEDs, 2), as (x, y), seen from the middle of the field."""
+        if self.sources:
+            return sample_sources(self.sources).sines
         if self.sines is not None:
             return np.array(self.sines, float)
         on_panel = self.positions_mm if self.grid is None else _grid(self.grid, self.order) * (self.pitch_mm or 0)
@@ -136,7 +191,24 @@ class Leds(_Table):
 
     def lit(self) -> list[list[int]]:
         """The LEDs that are on in each frame."""
+        if self.sources:
+            return [np.flatnonzero(frame).tolist() for frame in sample_sources(self.sources).levels]
         return self.patterns or [[led] for led in range(len(self.directions()))]
+
+    def levels(self) -> list[list[float]]:
+        """How brightly each of `lit` is driven."""
+        if self.sources:
+            return [frame[frame > 0].tolist() for frame in sample_sources(self.sources).levels]
+        return self.pattern_brightness or [[1.0] * len(frame) for frame in self.lit()]
+
+    def width(self) -> float:
+        """Of an LED, or of the part of a continuous source that a point stands for, as a sine."""
+        return self.width_sine or (sample_sources(self.sources).width if self.sources else 0.0)
+
+    def as_points(self) -> dict[str, Any]:
+        """The keys that list continuous sources as LEDs."""
+        listed = {"patterns": self.lit(), "pattern_brightness": self.levels(), "width_sine": self.width()}
+        return listed | {"sources": None} if self.sources else {}
 
 
 class Setup(_Table):
@@ -145,6 +217,9 @@ class Setup(_Table):
     cameras: Cameras | None = None
     optics: Lens | None = None
     leds: Leds | None = None
+    colours: (
+        Annotated[list[dict[Literal["optics", "leds"], dict[str, Any]]], Field(min_length=3, max_length=3)] | None
+    ) = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -155,6 +230,16 @@ class Setup(_Table):
             raise ValueError(f"frames.skip names a frame that does not exist; count from 0 to {self.frame_count - 1}")
         if self.frames.exposures_ms is not None and len(self.frames.exposures_ms) != self.frame_count:
             raise ValueError(f"frames.exposures_ms needs one value for each of the {self.frame_count} frames")
+        if self.colours and not (self.optics and len(self.optics.wavelengths_um) == 3):
+            raise ValueError("colours need three values in wavelength_nm")
+        if self.optics and (lens := self.optics).na ** 2 * abs(lens.defocus_um) > MAX_DEFOCUS * min(
+            lens.wavelengths_um
+        ):
+            raise ValueError(
+                f"defocus_um is over {MAX_DEFOCUS} depths of field, where no frame holds an image; check its unit"
+            )
+        if self.optics and max(map(abs, [0, *self.optics.aberration_rad, *self.optics.fading])) > MAX_DEFOCUS:
+            raise ValueError(f"aberration_rad and fading must stay below {MAX_DEFOCUS}; check their unit")
         return self
 
     @property
@@ -169,15 +254,38 @@ class Setup(_Table):
 
     def by_wavelength(self) -> list["Setup"]:
         """One setup for each of a microscope's wavelengths."""
+        plain, lengths = (
+            self.model_copy(update={"colours": None}),
+            np.atleast_1d(self.microscope[0].wavelength_nm).tolist(),
+        )
         return [
-            self.changed(optics={"wavelength_nm": each})
-            for each in np.atleast_1d(self.microscope[0].wavelength_nm).tolist()
+            plain.changed(optics=own.get("optics", {}) | {"wavelength_nm": length}, leds=own.get("leds", {}))
+            for length, own in zip(lengths, self.colours or [{}] * len(lengths), strict=True)
         ]
+
+    @classmethod
+    def in_colour(cls, parts: Sequence["Setup"]) -> "Setup":
+        """The inverse of `by_wavelength`: the middle one, and how each differs from it."""
+        if len(parts) == 1:
+            return parts[0]
+        middle, tables = parts[1].model_dump(mode="json"), [part.model_dump(mode="json") for part in parts]
+        lengths = [each["optics"].pop("wavelength_nm") for each in tables]
+        colours = [
+            {
+                name: {key: value for key, value in each[name].items() if value not in (middle[name][key], None)}
+                for name in ("optics", "leds")
+            }
+            for each in tables
+        ]
+        differ = any(table for colour in colours for table in colour.values())
+        return cls.of(
+            middle | {"optics": middle["optics"] | {"wavelength_nm": lengths}, "colours": colours if differ else None}
+        )
 
     def with_sines(self, sines: list[list[float]]) -> "Setup":
         """With its LEDs in these directions, however they were given before."""
         panel = {"grid": None, "pitch_mm": None, "order": "rows", "positions_mm": None, "offset_mm": (0, 0)}
-        return self.changed(leds=panel | {"rotation_deg": 0, "sines": sines})
+        return self.changed(leds=panel | self.microscope[1].as_points() | {"rotation_deg": 0, "sines": sines})
 
     def bright_field(self) -> np.ndarray:
         """Which frames (frames,) see the light that the specimen does not scatter."""
@@ -218,6 +326,8 @@ def _explain(error: ValidationError, *within: str) -> str:
     path = [part for part in (*within, *problem["loc"]) if isinstance(part, str)][:2]
     key = ".".join(path)
     if problem["type"] == "extra_forbidden":
+        if "sources" in problem["loc"][:-1]:
+            return f"unknown key {problem['loc'][-1]} in leds.sources; use one of {', '.join(Source.model_fields)}"
         tables: dict[str, type[_Table]] = {"frames": Frames, "cameras": Cameras, "optics": Lens, "leds": Leds}
         return f"unknown key {key}; use one of {', '.join((tables[path[0]] if path[1:] else Setup).model_fields)}"
     if problem["type"] == "missing" and isinstance(problem["loc"][-1], str):

@@ -13,6 +13,7 @@ LAYERS = [
         "fingerprint",
         "devices",
         "options",
+        "sources",
         "setup",
         "capture",
         "series",
@@ -24,7 +25,11 @@ LAYERS = [
     *("networks", "priors", "solvers", "io", "report", "methods", "job", "instruments", "training"),
     *("simulation", "samples", "api", "tools", "cli"),
 ]
-VERBS = {"result": {"simulation", "report"}, "capture": {"report"}}  # for `predict`, `save` and a notebook's picture
+VERBS = {
+    "result": {"simulation", "report"},
+    "capture": {"report"},
+    "calibration": {"io"},
+}  # for `predict`, `save` and a notebook's picture
 
 
 @pytest.mark.parametrize("layer", sorted({path.stem for path in PACKAGE.glob("[a-z]*")} - {"py"}))

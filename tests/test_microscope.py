@@ -163,7 +163,7 @@ def test_gs_equals_the_literal_sequential_method(slide):
 @pytest.mark.parametrize(("prior", "gain"), [("auto", 3), ("denoiser", 3), ("supervised", 3), ("glow", 2), ("dip", 2)])
 def test_priors_beat_epry_with_few_photons(slide, prior, gain):
     capture = fpinv.load(literal.counts(slide.frames, 100, np.random.default_rng(0), 2, 100, 1), microscope_setup())
-    result = fpinv.solve(capture, prior, steps={"dip": 100, "glow": 30}.get(prior), calibrate=False)
+    result = fpinv.solve(capture, prior, steps={"dip": 60, "glow": 10, "denoiser": 6}.get(prior), calibrate=False)
     assert amplitude_psnr(result, slide.truth) > amplitude_psnr(fpinv.solve(capture, method="epry"), slide.truth) + gain
 
 
@@ -260,7 +260,7 @@ def test_refocusing_finds_a_plane_that_was_out_of_focus(clean):
 
 def test_unwrapping(clean):
     dome = 14 * np.exp(-((np.indices((96, 96)) - 48) ** 2).sum(0) / 500)
-    assert np.allclose(replace(clean, stored_field=np.exp(1j * dome)).unwrapped_phase(), dome, atol=1e-4)
+    assert np.allclose(replace(clean, stored_field=np.exp(1j * dome), maps={}).unwrapped_phase(), dome, atol=1e-4)
 
 
 def test_resolution_falls_with_the_light(pictures):

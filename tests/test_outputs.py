@@ -88,7 +88,7 @@ def test_a_colour_result_s_files(colour, tmp_path, plain_report):
     channels = [(channel["Name"], channel["EmissionWavelength"]) for channel in image["Pixels"]["Channel"]]
     assert channels == [(f"phase (rad) at {length} nm", length) for length in WAVELENGTHS]
     assert described(tmp_path / "z-stack.ome.tif")[:2] == ("ZCYX", tifffile.PHOTOMETRIC.MINISBLACK)
-    assert np.allclose(tifffile.imread(tmp_path / "z-stack.ome.tif")[0, 4], colour.phase[..., 1], atol=1e-3)
+    assert np.allclose(tifffile.imread(tmp_path / "z-stack.ome.tif")[0, 4], np.angle(colour.field[..., 1]), atol=1e-3)
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["red first", "blue first"])

@@ -13,10 +13,12 @@ import fpinv
 from benchmarks import literal
 from fpinv.physics import pupil
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
-from fpinv.physics.leds import Grids, MicroscopeModel, Rim
-from fpinv.physics.misfit import Measurements, Misfit, amplitude, poisson
+from fpinv.physics.leds import Edge, Grids, MicroscopeModel
+from fpinv.physics.misfit import Measurements, Misfit, amplitude, poisson, smooth_shapes
 from fpinv.physics.optics import resample, to_image, to_spectrum
 from fpinv.physics.pupil import MODES, pupils
+from fpinv.physics.specimen import Specimen, transmission
+from fpinv.priors.coupled import CoupledVariation, variation
 from fpinv.priors.tv import RoundedVariation
 from fpinv.setup import Cameras, Setup
 
@@ -63,28 +65,28 @@ def test_camera_loss_and_gradient_equal_the_literal_equation(shape, grid, apertu
 
 
 @pytest.mark.parametrize("size", [(32, 32), (25, 38)])
-@pytest.mark.parametrize("rim", [Rim.SHARP, Rim.SHARP_ON_WHOLE_BINS])
-def test_microscope_frames_equal_the_literal_equation(size, rim):
+@pytest.mark.parametrize("edge", [Edge.SHARP, Edge.SHARP_ON_WHOLE_BINS])
+def test_microscope_frames_equal_the_literal_equation(size, edge):
     random = np.random.default_rng(0)
     field = random.normal(size=(3 * size[0], 3 * size[1], 2)) @ [1, 1j]
     flaws = {"offset_mm": (0.7, -1.1), "rotation_deg": 4}
     expected = literal.Microscope(
-        grid=5, upsample=3, defocus_um=200, astigmatism=0.9, whole_bins=rim != Rim.SHARP, **flaws
+        grid=5, upsample=3, defocus_um=200, astigmatism=0.9, whole_bins=edge != Edge.SHARP, **flaws
     ).frames(field)
     turned = np.exp(-1j * np.radians(4)) * complex(*flaws["offset_mm"])  # ours offsets first, and then turns
     setup = Setup.of(microscope_setup(5, offset_mm=[turned.real, turned.imag], rotation_deg=4))
     setup = setup.changed(optics={"defocus_um": 200, "aberration_rad": [0, 0, 0.9 / 6**0.5]})
-    ours = replace(MicroscopeModel.of(setup, CPU), rim=rim)
-    frames = ours.intensities(torch.from_numpy(field).cfloat()[None, None], Grids(size, size, field.shape))
+    ours = replace(MicroscopeModel.of(setup, CPU), edge=edge)
+    frames = ours.optics(Grids(size, size, field.shape)).intensities(torch.from_numpy(field).cfloat()[None, None])
     assert relative(frames[0, 0].numpy(), expected) < 1e-4
 
 
 def test_a_plane_wave_is_seen_only_through_the_led_that_matches_it():
     grids = Grids((32, 32), (32, 32), (128, 128))
     ours = MicroscopeModel.of(Setup.of(microscope_setup(3, pitch_mm=25)), CPU)
-    cycles = round(float(ours.sines[0, 5, 0]) * ours.bins_per_sine(grids.grid)[1])
+    cycles = round(float(ours.sines[0, 5, 0]) * ours.cycles_per_sine * 32)
     wave = torch.exp(2j * torch.pi * cycles * torch.arange(128) / 128).expand(1, 1, 128, 128)
-    assert ours.intensities(wave, grids).mean((3, 4)).flatten().tolist() == pytest.approx(
+    assert ours.optics(grids).intensities(wave).mean((3, 4)).flatten().tolist() == pytest.approx(
         [0] * 5 + [1] + [0] * 3, abs=1e-5
     )
 
@@ -118,19 +120,63 @@ def test_hand_written_gradients_equal_autograd(name, ratio, likelihood):
     optics = OPERATORS[name]()
     image = (1 + 2 * torch.randn(2, 1, *optics.shape, dtype=torch.complex64)).requires_grad_()
     optics = replace(optics, pupils=optics.pupils.requires_grad_())
-    background = torch.rand(2, optics.frames, requires_grad=True)
+    background = torch.rand(2, optics.frames, 1, requires_grad=True)
     measured = torch.rand(2, 1, optics.frames, *optics.frame) + 0.1
     kept = torch.rand_like(measured) < ratio
-    intensity = optics.intensities(image) + background[:, None, :, None, None]
+    intensity = optics.intensities(image) + background[:, None, :, None]
     if likelihood is amplitude:
         terms = (intensity.sqrt() - measured) ** 2 / 2
     else:
         terms = (intensity - measured**2 - measured**2 * (intensity / measured**2).log()) / 4
-    loss = Misfit(optics, Measurements.of(measured.where(kept, torch.nan)), background, likelihood)(image)
+    loss = Misfit(
+        optics,
+        Measurements.of(measured.where(kept, torch.nan), gather=optics.detector.mix is None),
+        background,
+        likelihood,
+    )(image)
     weights, leaves = torch.tensor([1.0, 3.0]), (image, optics.pupils, background)
     expected = torch.autograd.grad((terms * kept).sum((1, 2, 3, 4)) @ weights, leaves)
     for found, truth in zip(torch.autograd.grad(loss @ weights, leaves), expected, strict=True):
         assert relative(found, truth) < 1e-4
+
+
+@pytest.mark.parametrize("binned", [3, 6], ids=["summed", "aliased"])
+def test_pixels_sum_the_light_over_their_area(binned):
+    field = np.random.default_rng(0).normal(size=(72, 72, 2)) @ [1, 1j]
+    fine = literal.Microscope(grid=3, upsample=1, pixel_um=3.25 / 3, whole_bins=False).frames(field)
+    cycles = np.sinc(np.fft.fftfreq(72) * binned)
+    expected = np.fft.ifft2(np.fft.fft2(fine) * cycles[:, None] * cycles).real[:, ::binned, ::binned]
+    setup = Setup.of(microscope_setup(3)).changed(optics={"pixel_um": 6.5 * binned / 3, "pixel_fill": 1})
+    assert relative(fpinv.simulate(field, setup, upsample=binned).frames, expected) < 1e-3
+
+
+def test_the_detector_s_and_the_stray_light_s_gradients_equal_autograd():
+    model = replace(microscope(patterns=[[0, 4], [1], [2, 4, 8]]), fill=torch.tensor([0.8]))
+    optics = model.optics(model.grids((10, 12), (16, 16), (48, 48)))
+    leaves = [
+        each.detach().requires_grad_() for each in (optics.detector.mix, optics.detector.down, optics.detector.across)
+    ]
+    optics = replace(optics, detector=replace(optics.detector, mix=leaves[0], down=leaves[1], across=leaves[2]))
+    image = (3 + torch.randn(1, 1, 48, 48, dtype=torch.complex64)).requires_grad_()
+    stray, measured = torch.tensor([[[1.0, 0.1, 0.2, 0.1]] * 3], requires_grad=True), torch.rand(1, 1, 3, 10, 12)
+    intensities = optics.intensities(image).flatten(3) + stray @ smooth_shapes((10, 12), 2, CPU)
+    expected = torch.autograd.grad(((intensities.sqrt() - measured.flatten(3)) ** 2).sum() / 2, [image, stray, *leaves])
+    found = torch.autograd.grad(Misfit(optics, Measurements.of(measured), stray)(image).sum(), [image, stray, *leaves])
+    assert max(map(relative, found, expected)) < 1e-4
+
+
+def test_the_coupled_prior_s_gradient_equals_finite_differences():
+    planes, information = torch.rand(1, 2, 6, 8).double(), torch.rand(1, 3, 6, 5).double() + 1
+    information[:, 2] /= 4
+    prior = CoupledVariation(
+        Specimen(planes, torch.rand(1, 2, 2).double(), torch.ones(1).double(), (3, 4), None, information)
+    )
+
+    def objective(modes):
+        moved = planes + prior.change(modes)
+        return variation(prior.specimen, moved), transmission(moved)
+
+    assert torch.autograd.gradcheck(objective, [torch.randn_like(prior.modes).requires_grad_()], fast_mode=True)
 
 
 def test_the_gradient_is_finite_where_the_field_is_zero():
@@ -155,7 +201,7 @@ def test_zernike_modes_are_orthonormal():
 
 def test_the_pupils_gradient_equals_finite_differences(monkeypatch):
     monkeypatch.setattr(pupil, "_monomials", lambda device, single=pupil._monomials: single(device).double())
-    series = [0.05 * torch.randn(2, len(MODES)) for _ in range(2)]
+    series = [size * torch.randn(2, len(MODES)) for size in (0.05, 0.002)]
     places = [2.2 * torch.rand(2, 3, length) - 1.1 for length in (4, 5)]
     arguments = [*series, 1 + torch.rand(2, 3), *places, torch.full((2, 1, 1), 3.0)]
     assert torch.autograd.gradcheck(pupils, [each.double().requires_grad_() for each in arguments], fast_mode=True)

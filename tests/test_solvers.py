@@ -96,7 +96,7 @@ def test_a_local_minimum_is_left_or_named(monkeypatch):
     monkeypatch.setattr(plug_and_play, "REPEATS", 0)
     stuck = fpinv.solve(capture, **options).summary
     assert escaped["psnr"] > 45 > 25 > stuck["psnr"]
-    assert (escaped.get("notes"), stuck["notes"]) == (None, [plug_and_play.STUCK_NOTE])
+    assert (escaped["notes"], stuck["notes"]) == ([], [plug_and_play.STUCK_NOTE])
 
 
 def test_kicks_are_white_and_sum_to_zero():
@@ -193,7 +193,7 @@ def test_amplitudes_saved_as_integers_give_what_floats_give(gain, dark, noise):
     ids=["drift", "noise"],
 )
 def test_frames_that_no_scene_explains_are_not_passed_off_as_a_result(grey, spoil):
-    assert "notes" not in fpinv.solve(grey, "tv").summary
+    assert fpinv.solve(grey, "tv").verdict == "good"
     assert "poorly" in fpinv.solve(replace(grey, frames=spoil(grey.frames)), "tv").summary["notes"][0]
 
 

@@ -17,7 +17,8 @@ from fpinv.io.captures import save_capture
 from fpinv.physics.pupil import DEFOCUS, defocus_modes
 
 NEAR = literal.Microscope(grid=5, pitch_mm=3, height_mm=100, upsample=2)
-OPTIONS = {"tile": 80, "upsample": 2, "calibrate": False}
+OPTIONS = {"prior": "tv", "steps": 6, "tile": 80, "upsample": 2, "calibrate": False}
+BASELINE = {"method": "gs", "steps": 1, "tile": 80, "upsample": 2}
 
 
 @pytest.fixture(scope="module")
@@ -34,23 +35,23 @@ def tiled(wide):
 
 @pytest.mark.parametrize("size", [(200, 330), (70, 131), (64, 64)])
 def test_stitching_undoes_any_offsets_and_ramps(size):
-    field = torch.polar(1 + torch.rand(size), torch.randn(size))
+    planes = torch.stack([1 + torch.rand(size), 5 * torch.randn(size)])
     layout = Layout.of(size, 96, 24)
-    y, x = layout.across(0, "cpu")[:, None], layout.across(1, "cpu")
+    y, x = layout.across(0)[:, None], layout.across(1)
     # A ramp that a whole row or column of tiles shares leaves no seam, and is left alone.
     down, across = 0.3 * torch.randn(2, *map(len, layout.starts))
     down, across = (down - down.mean(1, keepdim=True)).flatten(), (across - across.mean(0)).flatten()
-    tiles = [
-        field[region] * torch.exp(1j * (9 * torch.rand(1) + down[index] * y + across[index] * x))
-        for index, region in enumerate(layout.regions())
-    ]
-    whole = torch.cat(list(blended(layout, tiles.__getitem__, match_phases(layout, tiles.__getitem__))))
-    assert literal.field_error(whole.numpy(), field.numpy(), border=0) < 0.02
+    tiles = [planes[(..., *region)].clone() for region in layout.regions()]
+    for index, tile in enumerate(tiles):
+        tile[1] += 20 * torch.rand(1) + down[index] * y + across[index] * x
+    whole = torch.cat(list(blended(layout, tiles.__getitem__, match_phases(layout, tiles.__getitem__))), 1)
+    assert literal.field_error(torch.polar(*whole).numpy(), torch.polar(*planes).numpy(), border=0) < 0.02
+    assert (whole[1] - planes[1]).std() < 0.3
 
 
 def test_tiles_are_as_good_as_the_whole(wide, tiled):
     setup = wide[0].setup.changed(leds={"wavefront_radius_mm": 100})
-    whole = fpinv.solve(replace(wide[0], setup=setup), upsample=2, calibrate=False)
+    whole = fpinv.solve(replace(wide[0], setup=setup), "tv", upsample=2, steps=6, calibrate=False)
     assert tiled.summary["tiles"] == 4
     assert literal.amplitude_psnr(tiled.field, wide[1]) > literal.amplitude_psnr(whole.field, wide[1]) - 0.83  # 10%
     assert literal.field_error(tiled.field, wide[1]) < 0.2
@@ -63,7 +64,7 @@ def test_a_symmetric_specimen_under_curved_light_is_not_taken_for_periodic(pictu
     truth = np.pad(literal.peer_field(pictures[0], pictures[1] / 2, 128), (0, 128), "symmetric")
     setup = fpinv.Setup.of(NEAR.setup()).changed(leds={"wavefront_radius_mm": radius_mm})
     result = fpinv.solve(fpinv.load(literal.wide_frames(truth, NEAR, margin=48), setup), upsample=2)
-    assert result.fits[0].rim == "soft"
+    assert result.fits[0].edge == "soft"
     assert literal.field_error(result.field, truth) < 0.2
 
 
@@ -81,7 +82,9 @@ def test_each_tile_finds_its_own_focus(pictures):
         replace(NEAR, height_mm=400, pitch_mm=12, defocus_um=z).frames(field)[:, 16:-16, 16:-16] for z in (0, 90)
     )
     flat[:, :96, :96] = bent[:, :96, :96]
-    result = fpinv.solve(fpinv.load(flat, replace(NEAR, height_mm=400, pitch_mm=12).setup()), tile=96, upsample=2)
+    result = fpinv.solve(
+        fpinv.load(flat, replace(NEAR, height_mm=400, pitch_mm=12).setup()), tile=96, upsample=2, steps=5
+    )
     defocus = result.fits[0].tile_pupils[..., DEFOCUS] / float(defocus_modes(0.055, 0.53)[DEFOCUS])
     assert (defocus[0, 0], defocus[2, 2], defocus[0, 2]) == pytest.approx((90, 0, 0), abs=10)
     corner = np.s_[11, 8:56, 8:56]
@@ -101,9 +104,9 @@ def test_tiles_side_by_side_give_what_one_at_a_time_gives(wide, tiled):
 
 
 def test_tiles_in_a_batch_as_a_gpu_takes_them(wide, monkeypatch):
-    alone = fpinv.solve(wide[0], tile=80, upsample=2)
+    alone = fpinv.solve(wide[0], tile=80, upsample=2, steps=4)
     monkeypatch.setattr("fpinv.instruments.microscope.tiling.tiles._batch_size", lambda *_: 3)
-    together = fpinv.solve(wide[0], tile=80, upsample=2)
+    together = fpinv.solve(wide[0], tile=80, upsample=2, steps=4)
     assert literal.field_error(together.field, alone.field) < 0.03
     assert np.allclose(together.fits[0].tile_pupils, alone.fits[0].tile_pupils, atol=0.02)
 
@@ -125,21 +128,56 @@ def test_an_interrupted_run_goes_on_from_its_finished_tiles(wide, tiled, tmp_pat
     assert np.isfinite(first.field).all()
     finished = first.summary["tiles_finished"]
     second = fpinv.solve(
-        wide[0], callback=lambda progress: shares.append(progress.share), work_folder=tmp_path, **OPTIONS
+        wide[0],
+        callback=lambda progress: shares.append(progress.share * (progress.stage == "solving")),
+        work_folder=tmp_path,
+        **OPTIONS,
     )
-    assert (finished, {0, 0.5} <= set(shares), 0.25 in shares) == (2, True, False)
+    assert (finished, 0.5 in shares, 0.25 in shares) == (2, True, False)
     assert np.allclose(second.field, tiled.field, atol=1e-3)
 
 
+def test_a_damaged_tile_is_solved_again(wide, tmp_path):
+    options = BASELINE | {"work_folder": tmp_path}
+    first = fpinv.solve(wide[0], **options)
+    for file, length in zip(sorted(tmp_path.iterdir()), (0, 1000), strict=False):
+        file.write_bytes(file.read_bytes()[:length])
+    assert np.array_equal(fpinv.solve(wide[0], **options).field, first.field)
+
+
+def test_tiles_do_not_curve_a_plane_wave(pictures):
+    field = literal.peer_field(pictures[0], pictures[1] / 2, 320)
+    capture = fpinv.load(
+        literal.counts(NEAR.frames(field)[:, 16:-16, 16:-16], 9000, np.random.default_rng(0)), NEAR.setup()
+    )
+    result = fpinv.solve(capture, uncertainty=True, **OPTIONS)
+    assert abs(result.corrected_setup.leds.wavefront_radius_mm or 1e9) > 500
+    assert literal.field_error(result.field, field[32:-32, 32:-32]) < 0.15
+    assert result.phase_deviation.shape == result.field.shape
+
+
 def test_tiles_of_other_frames_are_never_reused(wide, tmp_path):
-    fpinv.solve(wide[0], method="gs", steps=1, work_folder=tmp_path, **OPTIONS)
-    fpinv.solve(replace(wide[0], frames=wide[0].frames // 2), method="gs", steps=1, work_folder=tmp_path, **OPTIONS)
+    fpinv.solve(wide[0], work_folder=tmp_path, **BASELINE)
+    fpinv.solve(replace(wide[0], frames=wide[0].frames // 2), work_folder=tmp_path, **BASELINE)
     assert len(list(tmp_path.iterdir())) == 8
 
 
 def test_two_processes_give_what_one_gives(wide, tmp_path):
     save_capture(wide[0], tmp_path, False)
-    options = ["solve", tmp_path, "--tile", "80", "--upsample", "2", "--no-calibrate", "--device", "cpu", "-o"]
+    options = [
+        "solve",
+        tmp_path,
+        "--tile",
+        "80",
+        "--upsample",
+        "2",
+        "--no-calibrate",
+        "--steps",
+        "2",
+        "--device",
+        "cpu",
+        "-o",
+    ]
     subprocess.run([*TORCHRUN, "-m", "fpinv", *options, tmp_path / "two"], check=True, timeout=300)
     one_thread = "import torch, fpinv.cli; torch.set_num_threads(1); fpinv.cli.main()"
     subprocess.run([sys.executable, "-c", one_thread, *options, tmp_path / "one"], check=True, timeout=300)

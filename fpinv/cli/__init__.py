@@ -43,7 +43,7 @@ def _options(
     pass
 
 
-for command in (solve.solve, tools.init, tools.simulate, tools.inspect, tools.compare):
+for command in (solve.solve, tools.init, tools.simulate, tools.inspect, tools.calibrate, tools.compare):
     app.command()(command)
 app.add_typer(train.app, name="train")
 

@@ -1,9 +1,9 @@
 """Options and the progress bar that the commands share."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -51,3 +51,10 @@ def progress_bar() -> Iterator[Callable[[str, float, str], None]]:
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("starting", total=1.001, remark="")  # a finished task's clock would stop
         yield lambda text, done, note: bar.update(task, description=text, completed=done, remark=note)
+
+
+def listed(found: Mapping[str, Any]) -> str:
+    """In one line, without what is empty or zero."""
+    return ", ".join(
+        f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}" for key, value in found.items() if value
+    )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from fpinv.cli.common import Device, Overwrite, Seed, Settings, SetupFile, numbers, progress_bar, settings_from
+from fpinv.cli.common import Device, Overwrite, Seed, Settings, SetupFile, listed, numbers, progress_bar, settings_from
 from fpinv.errors import InputError, first_line
 
 if TYPE_CHECKING:
@@ -50,6 +50,11 @@ def solve(
     weights: Annotated[Path | None, Option(help="Weights from `fpinv train`.")] = None,
     truth: Annotated[Path | None, Option(help="An image to score against. No solver sees it.")] = None,
     calibrate: Annotated[bool, Option(help="Refine a microscope's LEDs and pupil.")] = True,
+    calibration: Annotated[
+        Path | None,
+        Option(help="Reuse the folder that `fpinv calibrate` wrote, or a result's. Focus is still refined."),
+    ] = None,
+    uncertainty: Annotated[bool, Option("--uncertainty", help="Also write each pixel's error bars.")] = False,
     upsample: Annotated[int | None, Option(help="The result's pixels for each of a frame's.")] = None,
     overwrite: Overwrite = False,
     noise_level: Annotated[
@@ -104,6 +109,8 @@ def solve(
             steps=steps,
             weights=weights,
             calibrate=calibrate,
+            calibration=calibration,
+            uncertainty=uncertainty,
             upsample=upsample,
             noise_level=noise_level,
             strength=strength,
@@ -192,13 +199,7 @@ def _print_summary(result: "Result", folder: Path) -> None:
         lines["times"] = f"{summary['times_finished']} of {summary['times']}{step}"
     if "psnr" in summary:
         lines["score"] = f"PSNR {summary['psnr']:.2f} dB, SSIM {summary['ssim']:.4f}"
-    for topic in ("cleaning", "calibration"):
-        if found := ", ".join(
-            f"{key} {value:g}" if isinstance(value, float) else f"{key} {value}"
-            for key, value in (summary.get(topic) or {}).items()
-            if value
-        ):
-            lines[topic] = found
+    lines |= {topic: said for topic in ("cleaning", "calibration") if (said := listed(summary.get(topic) or {}))}
     if "resolution_um" in summary:
         lines["resolution"] = f"periods down to {summary['resolution_um']:.3g} um"
     notes = [("note", note) for note in summary.get("notes", [])]

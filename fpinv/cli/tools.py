@@ -1,4 +1,4 @@
-"""`fpinv init`, `fpinv simulate`, `fpinv inspect` and `fpinv compare`."""
+"""`fpinv init`, `fpinv simulate`, `fpinv inspect`, `fpinv calibrate` and `fpinv compare`."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fpinv.cli.common import Device, Overwrite, Seed, Settings, SetupFile, numbers, progress_bar, settings_from
+from fpinv.cli.common import Device, Overwrite, Seed, Settings, SetupFile, listed, numbers, progress_bar, settings_from
 
 
 def init(
@@ -37,6 +37,7 @@ def simulate(
     noise: Annotated[float, Option(help="The deviation of Gaussian noise on the amplitude.")] = 0.0,
     photons: Annotated[float | None, Option(help="Add shot noise, with this many photons in a white pixel.")] = None,
     upsample: Annotated[int | None, Option(min=1, help="How much smaller a microscope's frames are.")] = None,
+    lab: Annotated[bool, Option("--lab", help="As a lab gets them: counts, real borders, a misaligned panel.")] = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -44,7 +45,7 @@ def simulate(
     from fpinv import simulation
     from fpinv.io.captures import save_capture
 
-    capture = simulation.simulate(image, setup, phase, ratio, noise, photons, upsample, seed)
+    capture = simulation.simulate(image, setup, phase, ratio, noise, photons, upsample, seed, lab)
     save_capture(capture, output, overwrite)
     print(
         f"Wrote {capture.frames.shape[0]} frames of {capture.size[0]} x {capture.size[1]}. Next: fpinv solve {output}"
@@ -68,6 +69,32 @@ def inspect(
     print(found, f"Open {picture}", sep="\n")
     if found.mistakes:
         raise typer.Exit(1)
+
+
+def calibrate(
+    data: Annotated[
+        Path, Argument(help="A folder or a file of frames, of any specimen with detail.", show_default=False)
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="Folder to write.")],
+    setup: SetupFile = None,
+    blank: Annotated[Path | None, Option(help="Frames of bare glass, to take out the light's own unevenness.")] = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+) -> None:
+    """Measure a microscope once, for `fpinv solve --calibration`."""
+    from fpinv.instruments.microscope.calibration.setups import changes
+    from fpinv.io.calibrations import check_unused
+    from fpinv.tools import calibrating
+
+    check_unused(output, overwrite)
+    with progress_bar() as show:
+        found = calibrating.calibrate(
+            data, blank, setup=setup, device=device, callback=lambda progress: show(progress.stage, progress.share, "")
+        )
+    found.save(output, overwrite)
+    for stated, channel in zip(found.stated.by_wavelength(), found.channels, strict=True):
+        print(f"{stated.microscope[0].wavelength_nm:g} nm: {listed(changes(stated, channel))}")
+    print(*(f"note: {note}" for note in found.notes), f"Next: fpinv solve DATA --calibration {output}", sep="\n")
 
 
 def compare(

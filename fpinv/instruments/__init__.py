@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fpinv.calibration import Calibration
 from fpinv.capture import Capture
 from fpinv.instruments.cameras import CameraArray
 from fpinv.instruments.inspection import Inspection
@@ -21,6 +22,8 @@ class Instrument(Protocol):
     """Turns captures into problems, and their outcomes into results. It knows no method's name."""
 
     complex_object: bool  # a field with a phase, or else a real scene of the frames' own size
+
+    def calibrate(self, capture: Capture, blank: Capture | None, job: Job) -> Calibration: ...
 
     def reconstruct(self, captures: Sequence[Capture], job: Job) -> list[Result]:
         """Of captures of one shape."""

@@ -20,11 +20,13 @@ from fpinv.physics.misfit import Likelihood
 from fpinv.physics.optics import Optics, Size, blur
 from fpinv.problem import Effort, Problem, WarmUp, channels_first, channels_last, per_item
 from fpinv.report.metrics import scored_truth
-from fpinv.result import POOR_FIT_NOTE, Result
+from fpinv.result import Result, Verdict
 from fpinv.setup import Cameras, Setup
+from fpinv.solvers.deviations import scene_deviations
 
 NATURAL_PEAKS = (0.25, 1.3)  # a scene whose peak lies here is taken to be in [0, 1] already
 POOR_FIT = 0.3  # a residual beyond what the noise explains
+POOR_FIT_NOTE = "the result fits the frames poorly; check the setup with `fpinv inspect`"
 HOPELESS = 0.22  # a misfit, noise and all, against a peak of 1
 TAIL = (0.01, 0.2)  # the quantiles between which a dark field shows its dark level
 EFFORT = Effort(300)
@@ -35,8 +37,13 @@ WARM_UP = (WarmUp(0.02, 25), WarmUp(0.006, 50), WarmUp(0.002, 75))
 class CameraArray:
     complex_object = False
 
+    def calibrate(self, capture: Capture, blank: Capture | None, job: Job) -> Calibration:
+        raise InputError(f"{capture.name}: a camera array needs no calibration; solve it as it is")
+
     def reconstruct(self, captures: Sequence[Capture], job: Job) -> list[Result]:
         options, setup = job.options, captures[0].setup
+        if job.calibration and job.calibration.channels:
+            raise InputError("the calibration is a microscope's, and a camera array needs none; leave it out")
         if options.upsample not in (None, 1) or options.tile:
             raise InputError(
                 "a camera array's image has its frames' size and is solved whole; leave out --upsample and --tile"
@@ -51,7 +58,9 @@ class CameraArray:
         if options.init is not None:
             problem = replace(problem, guess=job.initial_image(problem.shape[1:]).abs() / per_item(unit))
         outcome = job.solve(problem)
-        images = outcome.estimate.clamp_min(0)
+        images, unscaled = outcome.estimate.clamp_min(0), outcome.maps
+        if options.uncertainty and "amplitude_deviation" not in unscaled and not job.monitor.interrupted:
+            unscaled = unscaled | scene_deviations(replace(problem, guess=images), job.monitor)
         (optics,) = self.optics(setup, captures[0].size, None, job.device)
         squares = (optics.intensities(images).sqrt_() - amplitudes).square_()
         error, signal = (each.nanmean((1, 2, 3, 4)) for each in (squares, amplitudes.square()))
@@ -59,15 +68,24 @@ class CameraArray:
         by_frame, fields = squares.nanmean((1, 3, 4)).sqrt().cpu().numpy(), channels_last(images * per_item(unit))
         maps = {
             name: channels_last(image if name == "code" else image * per_item(unit))  # a latent code has no unit
-            for name, image in outcome.maps.items()
+            for name, image in unscaled.items()
         }
 
         def notes(item: int) -> tuple[str, ...]:
             if not _cameras(setup).overlap and setup.frame_count > 1:
                 return ("the pupils do not overlap, so detail beyond the central camera's is a guess",)
-            if poor[item] and job.method.needs.calibrated:  # a baseline may well fit poorly
-                return (POOR_FIT_NOTE,)
+            if poor[item]:
+                return (
+                    POOR_FIT_NOTE
+                    if job.method.needs.calibrated
+                    else f"{job.name} fits the frames poorly; leave out --method",
+                )
             return (outcome.notes[item],) if item in outcome.notes else ()
+
+        def verdict(item: int) -> Verdict:
+            if POOR_FIT_NOTE in notes(item):
+                return Verdict.FAILED
+            return Verdict.DOUBTFUL if notes(item) else Verdict.GOOD
 
         return [
             Result(
@@ -81,6 +99,7 @@ class CameraArray:
                 noise_level=float(problem.noise[item] * unit[item]),
                 dark_level=sensors[item].dark_level(capture),
                 maps={name: images[item] for name, images in maps.items()},
+                verdict=verdict(item),
                 notes=notes(item),
                 findings=_unit_of_truth(capture, optics, amplitudes[item], unit[item]),
             )

@@ -14,6 +14,7 @@ from fpinv.errors import InputError
 from fpinv.setup import Setup
 
 SAMPLE_PIXELS = 200_000
+USUAL_DARK_COUNTS = 100
 
 
 def as_tensor(stored: np.ndarray, device: torch.device) -> Tensor:
@@ -59,6 +60,7 @@ class Sensor:
     dark: float = 0.0
     read_noise: float = 0.0
     saturation: float = np.inf  # as stored
+    dark_spread: float = 0.0  # how far `dark` may be off
 
     def estimate(
         self,
@@ -78,15 +80,17 @@ class Sensor:
         means = measured_mean(values, (1,))
         darkest = values[means.argsort()[: max(1, int((~means.isnan()).sum()) // 10)]].flatten()
         sample, measured = darkest.numpy()[~np.isnan(darkest.numpy())], ~means.view(len(stored), -1)[0].isnan().numpy()
+        stated = how.dark_counts is not None or capture.dark is not None
         if len(sample) < 100 or (radii[measured] > 1.15).mean() < 0.1:  # no frames show the dark level
-            return sensor
+            most = 0.0 if stated or not len(sample) else 0.15 * abs(float(np.quantile(sample, 0.01)))
+            return replace(sensor, dark_spread=min(most, USUAL_DARK_COUNTS) if counts and not self.squares else most)
         sample = sample[:: len(sample) // SAMPLE_PIXELS + 1]
         # Signal only adds light, so the darkest frames' lower tail is read noise about the dark level.
         three_below, two_below, median = np.quantile(sample, [0.00135, 0.02275, 0.5]).tolist()
         spread = two_below - three_below
         dark = dark_level(sample, values.view(stored.shape)) if dark_level else min(two_below + 2 * spread, median)
-        stated = how.dark_counts is not None or capture.dark is not None
-        return replace(sensor, dark=0.0 if stated else max(dark, 0.0), read_noise=max(spread, 0.5 if counts else 0.0))
+        read_noise = max(spread, 0.5 if counts else 0.0)
+        return replace(sensor, dark=0.0 if stated else dark, read_noise=read_noise, dark_spread=3 * read_noise)
 
     def values(self, capture: Capture, region: Region | None, stored: Tensor) -> Tensor:
         """`stored` (channel, frames, rows, columns), which is `region` of the capture, above the dark level.

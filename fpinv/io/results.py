@@ -1,9 +1,12 @@
 """`result.h5`. Its keys are named here, and nowhere else, so that no record's field can rename one.
 
-Format 2 adds to format 1: `maps`, and each microscope's `orientation` and `pupil_terms`.
+Format 2 adds to format 1: `maps`, the verdict, and each microscope's `orientation`, `pupil_terms`, `light` and
+`exposures`. Its `background` may have several terms for each frame.
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ from fpinv.capture import Stack
 from fpinv.errors import InputError, reading
 from fpinv.io.limits import check_size
 from fpinv.io.ome import STRIP
-from fpinv.result import Fit, Result, Run, StopReason
+from fpinv.result import Fit, Result, Run, StopReason, Verdict
 from fpinv.setup import Setup
 
 VERSION = 2
@@ -23,27 +26,51 @@ RESULT_FILE = "result.h5"
 
 # The keys of the file, and the fields that they fill.
 RESULT_KEYS = {key: key for key in ("centre_frame", "losses", "frame_residuals", "truth")}
-CHANNEL_KEYS = {key: key for key in ("setup", "orientation", "pupil_terms")}
-FIT_KEYS = {
-    key: key for key in ("rim", "pupil", "background", "trust", "sines", "surround", "aberration", "tile_pupils")
+CHANNEL_KEYS = {key: key for key in ("setup", "orientation", "pupil_terms", "light")}
+FIT_KEYS = {"rim": "edge"} | {
+    key: key for key in ("pupil", "background", "trust", "sines", "surround", "aberration", "tile_pupils", "exposures")
 }
+
+
+@contextmanager
+def writing(path: Path, kind: str) -> Iterator[h5py.File]:
+    # Through a Python file, as HDF5's own driver crashes when a write fails.
+    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
+        file.attrs.update(format=f"fpinv {kind}", version=VERSION)
+        yield file
+
+
+def check_format(file: h5py.File, path: Path, *kinds: str) -> None:
+    if file.attrs.get("format") not in [f"fpinv {kind}" for kind in kinds]:
+        raise InputError(f"{path}: is not a {kinds[0]}; give the {kinds[0]}.h5 that fpinv wrote")
+    if file.attrs["version"] > VERSION:
+        raise InputError(f"{path}: written by a newer fpinv (format {file.attrs['version']}); upgrade fpinv")
+
+
+def write_calibration(calibration: Calibration, file: h5py.File) -> None:
+    _write_keys(file, calibration, {"setup": "stated"})
+    for index, channel in enumerate(calibration.channels):
+        _write_keys(file.create_group(f"microscopes/{index}"), channel, CHANNEL_KEYS)
+
+
+def read_calibration(file: h5py.File) -> Calibration:
+    found = _read(file, "summary").get("calibration") if "summary" in file else None
+    turned = {"orientation": found["orientation"]} if found else {}  # format 1 has it only there
+    channels = (Channel(**turned | _read_keys(group, CHANNEL_KEYS)) for group in file.get("microscopes", {}).values())
+    return Calibration(_read(file, "setup"), tuple(channels))
 
 
 def write_result(result: Result, path: Path, setup_file: str) -> None:
     """`setup_file` is the text of the `setup.toml` that is saved beside it, if one is."""
-    # Through a Python file, as HDF5's own driver crashes when a write fails.
-    with path.open("w+b") as stream, h5py.File(stream, "w") as file:
-        file.attrs.update(
-            format="fpinv result", version=VERSION, seed=result.options.get("seed", 0), setup_file=setup_file
-        )
-        _write_keys(file, result, RESULT_KEYS | {key: key for key in ("setup", "options", "summary")})
+    with writing(path, "result") as file:
+        file.attrs.update(seed=result.options.get("seed", 0), setup_file=setup_file)
+        _write_keys(file, result, RESULT_KEYS | {key: key for key in ("options", "summary")})
         _write_image(file, "field", result.stored_field)
         for name, image in result.maps.items():
             _write_image(file, f"maps/{name}", image)
-        for index, (channel, fit) in enumerate(zip(result.calibration.channels, result.fits, strict=True)):
-            group = file.create_group(f"microscopes/{index}")
-            _write_keys(group, channel, CHANNEL_KEYS)
-            _write_keys(group, fit, FIT_KEYS)
+        write_calibration(result.calibration, file)
+        for index, fit in enumerate(result.fits):
+            _write_keys(file[f"microscopes/{index}"], fit, FIT_KEYS)
         if result.fits:
             file.update(pupil=result.pupil, leds=result.leds)
 
@@ -52,20 +79,14 @@ def load_result(path: str | Path) -> Result:
     """Read `result.h5`, or the folder that holds it."""
     path = Path(path, RESULT_FILE) if Path(path).is_dir() else Path(path)
     with reading(path, "a result"), h5py.File(path) as file:
-        if file.attrs.get("format") != "fpinv result":
-            raise InputError(f"{path}: is not a result; give the {RESULT_FILE} that `fpinv solve` wrote")
-        if file.attrs["version"] > VERSION:
-            raise InputError(f"{path}: written by a newer fpinv (format {file.attrs['version']}); upgrade fpinv")
-        summary, groups = _read(file, "summary"), list(file.get("microscopes", {}).values())
-        turned = {"orientation": found["orientation"]} if (found := summary.get("calibration")) else {}  # format 1
-        channels = tuple(Channel(**turned | _read_keys(group, CHANNEL_KEYS)) for group in groups)
+        check_format(file, path, "result")
         return Result(
             stored_field=_read(file, "field"),
-            calibration=Calibration(_read(file, "setup"), channels),
-            fits=tuple(Fit(**_read_keys(group, FIT_KEYS)) for group in groups),
+            calibration=read_calibration(file),
+            fits=tuple(Fit(**_read_keys(group, FIT_KEYS)) for group in file.get("microscopes", {}).values()),
             maps={name: _read(file, f"maps/{name}") for name in file.get("maps", {})},
             **_read_keys(file, RESULT_KEYS),
-            **_from_summary(summary, _read(file, "options")),
+            **_from_summary(_read(file, "summary"), _read(file, "options")),
         )
 
 
@@ -81,6 +102,7 @@ def _from_summary(summary: dict[str, Any], options: dict[str, Any]) -> dict[str,
         "noise_level": take("noise_level"),
         "dark_level": take("dark_level", 0.0),
         "tiles": (take("tiles_finished"), take("tiles")) if "tiles" in summary else None,
+        "verdict": Verdict(take("verdict")) if "verdict" in summary else None,
         "notes": tuple(take("notes", ())),
         "findings": summary,
     }

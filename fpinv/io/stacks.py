@@ -4,6 +4,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -84,12 +85,24 @@ def gather(path: Path, shape: tuple[int, ...], dtype: np.dtype, pieces: Iterable
     return DiskStack(store, shape, dtype)
 
 
-def gather_rows(shape: tuple[int, int], strips: Iterable[np.ndarray], folder: Path | None) -> Stack:
-    """Join strips of a complex field: in memory or, given a folder, in a nameless file there."""
-    if folder is None:
-        return np.concatenate(list(strips))
-    file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (it lives as long as the stack)
-    for strip in strips:
-        file.write(np.ascontiguousarray(strip).data)
-    file.flush()
-    return DiskStack(file, shape, np.dtype(np.complex64))
+class Rows:
+    """Joins strips of an image: in memory or, given a folder, in a nameless file there."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self.folder, self.strips, self.height = folder, list[np.ndarray](), 0
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self.folder)
+
+    def append(self, strip: np.ndarray) -> None:
+        self.height += len(strip)
+        self.strips.append(strip[:0].copy() if self.folder else strip)
+        if self.folder:
+            self._file.write(np.ascontiguousarray(strip).data)
+
+    def stack(self) -> Stack:
+        if self.folder is None:
+            return np.concatenate(self.strips)
+        self._file.flush()
+        return DiskStack(self._file, (self.height, self.strips[0].shape[1]), self.strips[0].dtype)

@@ -1,14 +1,16 @@
 """The measurement loss, paid for only on the pixels that were measured, with a hand-written gradient."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fpinv.physics.optics import Optics, mirror, to_spectrum
+from fpinv.physics.detector import Detector
+from fpinv.physics.optics import Optics, Size, mirror, power, to_spectrum
 from fpinv.physics.sparse import SparseTransform, pays
 
 TINY = 1e-14  # added to intensities, so that the gradient is finite where the field is zero
@@ -37,6 +39,15 @@ def poisson(intensity: Tensor, measured: Tensor) -> tuple[Tensor, Tensor]:
 LIKELIHOODS: dict[str, Likelihood] = {"amplitude": amplitude, "poisson": poisson}
 
 
+@cache
+def smooth_shapes(frame: Size, order: int, device: torch.device) -> Tensor:
+    """The first `order` x `order` cosines over a frame: (order^2, pixels). The first is 1 everywhere."""
+    down, across = (
+        torch.cos(torch.pi * torch.arange(order)[:, None] * (torch.arange(length) + 0.5) / length) for length in frame
+    )
+    return torch.kron(down, across).to(device)
+
+
 @dataclass(frozen=True)
 class Measurements:
     amplitudes: Tensor  # (batch, channel, frames, samples)
@@ -44,8 +55,9 @@ class Measurements:
     pixels: Tensor | None  # (batch, 1, frames, samples): rising indices into the flattened frame; None for all
 
     @classmethod
-    def of(cls, amplitudes: Tensor, weights: Tensor | None = None) -> "Measurements":
-        """From frames (batch, channel, frames, rows, columns), NaN where unmeasured, and weights of that shape."""
+    def of(cls, amplitudes: Tensor, weights: Tensor | None = None, gather: bool = True) -> "Measurements":
+        """From frames (batch, channel, frames, rows, columns), NaN where unmeasured, and weights of that shape.
+        Few samples are gathered, which only a detector that reads each window at points allows."""
         amplitudes = amplitudes.flatten(3)
         if weights is None and not amplitudes.sum().isnan():
             return cls(amplitudes, amplitudes.new_ones(len(amplitudes), 1, amplitudes.shape[2], 1), None)
@@ -54,16 +66,11 @@ class Measurements:
         amplitudes, anywhere = amplitudes.nan_to_num(0), measured.any(1, keepdim=True)
         counts = anywhere.sum(3, keepdim=True)
         samples = max(1, int(counts.max()))
-        if samples > SPARSE_BELOW * amplitudes.shape[3]:
+        if not gather or samples > SPARSE_BELOW * amplitudes.shape[3]:
             return cls(amplitudes, weights, None)
         filling = (~anywhere).cumsum(3, dtype=torch.int32) <= samples - counts  # up to one length, with no weight
         pixels = (anywhere | filling).nonzero()[:, 3].reshape(*counts.shape[:3], samples)
         return cls(amplitudes.take_along_dim(pixels, 3), weights.take_along_dim(pixels, 3), pixels)
-
-    def select(self, frames: Tensor) -> "Measurements":
-        """Some frames (count,) only."""
-        pixels = None if self.pixels is None else self.pixels[:, :, frames]
-        return Measurements(self.amplitudes[:, :, frames], self.weights[:, :, frames], pixels)
 
     def counts(self) -> Tensor:
         """The summed weight of each frame's samples in one channel: (batch, frames)."""
@@ -74,25 +81,23 @@ class Measurements:
 class Misfit:
     """Call it on an object (batch, channel, rows, columns) for each item's loss (batch,).
 
-    The loss is differentiable, once, in the object, the pupils and the background.
+    The loss is differentiable, once, in the object, the pupils, the detector and the background.
     """
 
     optics: Optics
     data: Measurements
-    background: Tensor | None = None  # (batch, frames): intensity that does not come from the object
+    background: Tensor | None = None  # (batch, frames, terms): light that is not the object's, in `smooth_shapes`
     likelihood: Likelihood = amplitude
     constant: Tensor | float = 0.0  # (batch,): the part of the loss that no object can change
+    least: Tensor | None = None  # (batch, frames): below this intensity, the root is replaced by its tangent
 
     def __call__(self, image: Tensor) -> Tensor:
         spectrum = to_spectrum(image)
         if not torch.is_grad_enabled():
             return self.sweep(spectrum).sum(1) + self.constant
-        return _Loss.apply(self, spectrum, self.optics.pupils, self.background) + self.constant
-
-    def select(self, frames: Tensor) -> "Misfit":
-        """The misfit of some frames (count,) only."""
-        background = None if self.background is None else self.background[:, frames]
-        return Misfit(self.optics.select(frames), self.data.select(frames), background, self.likelihood)
+        detector = self.optics.detector
+        inputs = (spectrum, self.optics.pupils, self.background, detector.mix, detector.down, detector.across)
+        return _Loss.apply(self, *inputs) + self.constant
 
     def weighted(self, weights: Tensor) -> "Misfit":
         """With each sample's weight multiplied by `weights`, which broadcasts against the amplitudes."""
@@ -136,26 +141,58 @@ class Misfit:
     def _transforms(self, frames: slice) -> tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]:
         """From the spectra behind the pupils to the fields at the measured pixels of a run of frames, and back."""
         optics, pixels, run = self.optics, self.data.pixels, (frames.start, frames.stop)
-        if pixels is not None:
-            pixels = pixels[:, :, frames, None].expand(-1, -1, -1, optics.per_frame, -1).flatten(2, 3)
+        pixels = None if pixels is None else pixels[:, :, frames]
         if pixels is None or self._sparse is None:
             return partial(optics.propagate, pixels=pixels), partial(optics.backpropagate, pixels=pixels)
         if run not in self._sparse:
             self._sparse[run] = SparseTransform(optics, pixels.expand(*self.data.amplitudes.shape[:2], -1, -1))
         return self._sparse[run].propagate, self._sparse[run].backpropagate
 
-    def compare(self, crops: Tensor, frames: slice, gradient: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    def _shapes(self, terms: int) -> Tensor:
+        return smooth_shapes(self.optics.frame, math.isqrt(terms), self.data.amplitudes.device)
+
+    def lit(self, intensities: Tensor, frames: slice = slice(None)) -> Tensor:
+        """The object's intensities (batch, channel, frames, samples), to which the background is added in place."""
+        if self.background is None:
+            return intensities.add_(TINY)
+        terms = self.background[:, None, frames]
+        return intensities.add_(terms @ self._shapes(terms.shape[3]) if terms.shape[3] > 1 else terms + TINY)
+
+    def predicted(self, image: Tensor) -> Tensor:
+        """The amplitudes (batch, channel, frames, samples) of an object (batch, channel, *shape)."""
+        optics, pixels = self.optics, self.data.pixels
+        intensities = optics.intensities(image).flatten(3) if pixels is None else power(optics.forward(image, pixels))
+        return self.lit(intensities).clamp_min_(0).sqrt_()
+
+    def exact_for(self, image: Tensor) -> "Misfit":
+        """As if the frames were just those of this object (batch, channel, *shape)."""
+        return replace(self, data=replace(self.data, amplitudes=self.predicted(image)), constant=0.0)
+
+    def _losses(self, intensities: Tensor, frames: slice) -> tuple[Tensor, Tensor]:
+        """As a `Likelihood` gives them. Interpolation, or a background that is off, may take an intensity below 0."""
+        if self.least is None or (intensities.is_cpu and (intensities.amin((1, 3)) >= self.least[:, frames]).all()):
+            return self.likelihood(intensities, self.data.amplitudes[:, :, frames])
+        raised = intensities.maximum(self.least[:, None, frames, None])
+        below = intensities.sub_(raised)
+        losses, slopes = self.likelihood(raised, self.data.amplitudes[:, :, frames])
+        bent = below * (0.25 / self.least[:, None, frames, None])
+        return losses.addcmul_(slopes.add_(bent), below), slopes.add_(bent)
+
+    def compare(
+        self, crops: Tensor, frames: slice, gradient: bool = True, by_detector: Detector | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """For spectra behind the pupils (batch, channel, windows, height, width) of a run of frames: the frames'
-        losses (batch, frames), the gradient by those spectra, and twice the gradient by each intensity."""
-        optics, (propagate, backpropagate) = self.optics, self._transforms(frames)
+        losses (batch, frames), the gradient by those spectra, and twice the gradient by each intensity.
+        `by_detector` gains twice the gradient by the detector."""
+        detector, (propagate, backpropagate) = self.optics.detector, self._transforms(frames)
         fields = propagate(crops)
-        floor = TINY if self.background is None else self.background[:, None, frames, None] + TINY
-        losses, slopes = self.likelihood(optics.incoherent_sum(fields).add_(floor), self.data.amplitudes[:, :, frames])
+        intensities, steps = detector.read(power(fields), frames)
+        losses, slopes = self._losses(self.lit(intensities, frames), frames)
         weights = self.data.weights[:, :, frames]
         losses = (losses.sum(3, keepdim=True) if weights.shape[3] == 1 else losses).mul_(weights).sum((1, 3)) / 2
         if not gradient:
             return losses, crops, slopes
-        fields.unflatten(2, (-1, optics.per_frame)).mul_(slopes.mul_(weights)[:, :, :, None])
+        fields.mul_(detector.spread(slopes.mul_(weights), frames, steps, by_detector))
         return losses, backpropagate(fields), slopes
 
     def sweep(
@@ -164,25 +201,35 @@ class Misfit:
         by_spectrum: Tensor | None = None,
         by_pupils: Tensor | None = None,
         by_background: Tensor | None = None,
+        *by_detector: Tensor | None,
     ) -> Tensor:
         """Each frame's loss (batch, frames) for a centred spectrum (batch, channel, *shape).
 
-        Fills the zeroed tensors that are given with each item's gradient.
+        Fills the zeroed tensors that are given with each item's gradient. The detector's are by its mix, and by its
+        apertures down and across.
         """
         optics, parts = self.optics, []
-        gradient = any(wanted is not None for wanted in (by_spectrum, by_pupils, by_background))
+        gradient = any(wanted is not None for wanted in (by_spectrum, by_pupils, by_background, *by_detector))
         width = None if self._sparse is None else 1 + optics.pupils.shape[3] // 6  # calls cost more than the cache
+        detector = Detector(by_detector[0], (), *by_detector[1:]) if by_detector else None
         for frames in optics.chunks(spectrum.shape[0] * spectrum.shape[1], width):
-            windows = optics.windows_of(frames)
+            windows = optics.detector.windows_of(frames)
             crops, pupils = optics.crop(spectrum, windows), optics.pupils[:, None, windows]
-            losses, back, slopes = self.compare(crops * pupils, frames, gradient)
+            losses, back, slopes = self.compare(crops * pupils, frames, gradient, detector)
             parts.append(losses)
             if by_spectrum is not None:
                 optics.add(by_spectrum, windows, pupils.conj() * back)
             if by_pupils is not None:
-                by_pupils[:, windows] = (crops.conj() * back).sum(1)
+                by_pupils[:, windows] += (
+                    (crops.conj() * back).sum(1) if back.shape[1] > 1 else crops[:, 0].conj() * back[:, 0]
+                )
             if by_background is not None:
-                by_background[:, frames] = slopes.sum((1, 3)) / 2
+                terms = by_background.shape[2]
+                sums = slopes @ self._shapes(terms).T if terms > 1 else slopes.sum(3, keepdim=True)
+                by_background[:, frames] = sums.sum(1) / 2
+        for twice in by_detector:
+            if twice is not None:
+                twice /= 2
         return torch.cat(parts, 1)
 
     def frame_variances(self, image: Tensor) -> Tensor:

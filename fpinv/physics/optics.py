@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.fft import fft, fft2, fftshift, ifft, ifft2, ifftshift
 from torch.nn.functional import pad
+
+from fpinv.physics.detector import Detector
 
 Size = tuple[int, int]
 
@@ -18,9 +20,14 @@ SLICED_ABOVE = 1000  # bins in a window
 PRUNED_BELOW = 1.62  # the share of the columns in a window, plus that of the rows in a frame
 
 
+def chunk_size(pixels: int, device: torch.device) -> int:
+    """How many things of so many `pixels` each are best worked on together."""
+    return max(1, (GPU_CHUNK if device.type == "cuda" else CPU_CHUNK * torch.get_num_threads()) // pixels)
+
+
 def chunks(count: int, pixels: int, device: torch.device) -> Iterator[slice]:
-    """Runs of `count` things of so many `pixels` each, that are best worked on together."""
-    step = max(1, (GPU_CHUNK if device.type == "cuda" else CPU_CHUNK * torch.get_num_threads()) // pixels)
+    """Runs of `count` such things."""
+    step = chunk_size(pixels, device)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
@@ -103,29 +110,33 @@ class Optics:
     """
 
     shape: Size  # the object's grid
-    grid: Size  # a field's grid, over the same field of view
+    grid: Size  # the frames' pixels over the same field of view
     frame: Size  # the part of `grid`, from its origin, that the camera sees
     corners: Tensor  # (batch, windows, 2): each window's first row and column in the centred spectrum
     pupils: Tensor  # (batch, windows, height, width), complex
-    per_frame: int = 1  # this many consecutive windows add up, incoherently, to a frame
+    detector: Detector = field(default_factory=Detector)
     real: bool = False  # whether the object is real
 
     @property
     def frames(self) -> int:
-        return self.corners.shape[1] // self.per_frame
+        return len(self.detector.spans) or self.corners.shape[1]
 
     @property
     def periodic(self) -> bool:
         """Whether the frames fill their grid, with no unmeasured margin."""
         return self.grid == self.frame
 
-    def windows_of(self, frames: slice) -> slice:
-        return slice(frames.start * self.per_frame, frames.stop * self.per_frame)
+    @cached_property
+    def _sampling(self) -> tuple[Size, Size]:
+        """The grid on which fields are found, and the part of it that the detector reads."""
+        down, across = self.detector.down, self.detector.across
+        if down is None or across is None:
+            return self.grid, self.frame
+        return (down.shape[2], across.shape[2]), (down.shape[2], across.shape[2])
 
     def select(self, frames: Tensor) -> "Optics":
-        """The operator of some frames (count,) only."""
-        windows = (frames[:, None] * self.per_frame + torch.arange(self.per_frame, device=frames.device)).flatten()
-        return replace(self, corners=self.corners[:, windows], pupils=self.pupils[:, windows])
+        """The operator of some frames (count,) only, where each is one window."""
+        return replace(self, corners=self.corners[:, frames], pupils=self.pupils[:, frames])
 
     def aberrated(self, factor: Tensor | None) -> "Optics":
         """With every pupil multiplied by `factor` (batch, 1, height, width), if there is one."""
@@ -134,7 +145,13 @@ class Optics:
     def chunks(self, images: int, width: int | None = None) -> Iterator[slice]:
         """Runs of frames that are best transformed together, for `images` = batch x channel, and for fields of
         which `width` columns are held, or all."""
-        return chunks(self.frames, images * self.per_frame * self.grid[0] * (width or self.grid[1]), self.pupils.device)
+        (rows, columns), device = self._sampling[0], self.pupils.device
+        pixels = images * rows * (width or columns)
+        return (
+            self.detector.runs(chunk_size(pixels, device))
+            if self.detector.spans
+            else chunks(self.frames, pixels, device)
+        )
 
     @cached_property
     def _places(self) -> list[list[int]] | None:
@@ -177,60 +194,67 @@ class Optics:
     @cached_property
     def _pruned(self) -> bool:
         """Whether enough lines hold only zeros, or are not seen, to pay for transforming one axis at a time."""
-        return self.pupils.shape[-1] / self.grid[1] + self.frame[0] / self.grid[0] < PRUNED_BELOW
+        grid, seen = self._sampling
+        return self.pupils.shape[-1] / grid[1] + seen[0] / grid[0] < PRUNED_BELOW
 
     def propagate(self, crops: Tensor, pixels: Tensor | None = None) -> Tensor:
         """(batch, channel, windows, height, width) to fields (batch, channel, windows, samples).
 
         `pixels` (batch, 1, windows, samples) indexes the flattened frame; None takes every pixel.
         """
+        grid, seen = self._sampling
         if self._pruned:
-            columns = _transposed(ifft(crops.mT, self.grid[0], -1, "forward")[..., : self.frame[0]])
-            fields = ifft(columns, self.grid[1], -1, "forward")
+            columns = _transposed(ifft(crops.mT, grid[0], -1, "forward")[..., : seen[0]])
+            fields = ifft(columns, grid[1], -1, "forward")
         else:
-            fields = ifft2(crops, self.grid, norm="forward")
-        fields = fields[..., : self.frame[0], : self.frame[1]].flatten(-2)
+            fields = ifft2(crops, grid, norm="forward")
+        fields = fields[..., : seen[0], : seen[1]].flatten(-2)
         return fields if pixels is None else fields.gather(3, pixels.expand(*fields.shape[:3], -1))
 
     def backpropagate(self, fields: Tensor, pixels: Tensor | None = None) -> Tensor:
         """The adjoint of `propagate`."""
+        grid, seen = self._sampling
         if pixels is not None:
-            blank = fields.new_zeros(*fields.shape[:3], self.frame[0] * self.frame[1])
+            blank = fields.new_zeros(*fields.shape[:3], seen[0] * seen[1])
             fields = blank.scatter_add_(3, pixels.expand_as(fields), fields)
-        fields, (height, width) = fields.unflatten(3, self.frame), self.pupils.shape[-2:]
+        fields, (height, width) = fields.unflatten(3, seen), self.pupils.shape[-2:]
         if self._pruned:
-            columns = _transposed(fft(fields, self.grid[1], -1)[..., :width])
-            return fft(columns, self.grid[0], -1)[..., :height].mT
-        return fft2(fields, self.grid)[..., :height, :width]
+            columns = _transposed(fft(fields, grid[1], -1)[..., :width])
+            return fft(columns, grid[0], -1)[..., :height].mT
+        return fft2(fields, grid)[..., :height, :width]
 
-    def _fields(self, image: Tensor, pixels: Tensor | None) -> Iterator[Tensor]:
+    def _fields(self, image: Tensor, pixels: Tensor | None) -> Iterator[tuple[slice, Tensor]]:
         spectrum = to_spectrum(image)
         for frames in self.chunks(image.shape[0] * image.shape[1]):
-            windows = self.windows_of(frames)
+            windows = self.detector.windows_of(frames)
             crops = self.crop(spectrum, windows) * self.pupils[:, None, windows]
-            yield self.propagate(crops, None if pixels is None else pixels[:, :, windows])
+            yield frames, self.propagate(crops, None if pixels is None else pixels[:, :, windows])
 
     def forward(self, image: Tensor, pixels: Tensor | None = None) -> Tensor:
         """An object (batch, channel, *shape) to complex fields (batch, channel, windows, samples)."""
-        return torch.cat(list(self._fields(image, pixels)), 2)
+        return torch.cat([fields for _, fields in replace(self, detector=self._unmixed)._fields(image, pixels)], 2)
+
+    @property
+    def _unmixed(self) -> Detector:
+        return replace(self.detector, mix=None, spans=())
+
+    def window_runs(self, images: int) -> Iterator[slice]:
+        """Like `chunks`, but of windows, whatever frames they light."""
+        return replace(self, detector=self._unmixed).chunks(images)
 
     def adjoint(self, fields: Tensor, pixels: Tensor | None = None) -> Tensor:
         """The adjoint of `forward`."""
         spectrum = fields.new_zeros(*fields.shape[:2], *self.shape)
-        for frames in self.chunks(fields.shape[0] * fields.shape[1]):
-            windows = self.windows_of(frames)
+        for windows in self.window_runs(fields.shape[0] * fields.shape[1]):
             crops = self.backpropagate(fields[:, :, windows], None if pixels is None else pixels[:, :, windows])
             self.add(spectrum, windows, crops * self.pupils[:, None, windows].conj())
         image = to_image(spectrum) / (self.shape[0] * self.shape[1])
         return image.real if self.real else image
 
-    def incoherent_sum(self, fields: Tensor) -> Tensor:
-        """Fields (batch, channel, windows, samples) to intensities (batch, channel, frames, samples)."""
-        return power(fields) if self.per_frame == 1 else power(fields).unflatten(2, (-1, self.per_frame)).sum(3)
-
     def intensities(self, image: Tensor) -> Tensor:
         """An object (batch, channel, *shape) to its frames (batch, channel, frames, *frame)."""
-        return torch.cat([self.incoherent_sum(part) for part in self._fields(image, None)], 2).unflatten(3, self.frame)
+        parts = [self.detector.read(power(fields), frames)[0] for frames, fields in self._fields(image, None)]
+        return torch.cat(parts, 2).unflatten(3, self.frame)
 
     def coverage(self, weights: Tensor | None = None) -> Tensor:
         """How many pupils lie over each bin of the centred spectrum: (batch, 1, *shape).
@@ -238,10 +262,9 @@ class Optics:
         `weights` (batch, frames) counts each frame that many times.
         """
         pupils = self.pupils.detach()
-        weights = pupils.real.new_ones(1, self.frames) if weights is None else weights
-        weights = weights.repeat_interleave(self.per_frame, 1)[..., None, None]
+        weights = self.detector.by_window(pupils.real.new_ones(1, self.frames) if weights is None else weights)
         count = weights.new_zeros(max(len(weights), len(pupils), len(self.corners)), 1, *self.shape)
-        for windows in map(self.windows_of, self.chunks(len(count))):
-            passed = power(pupils[:, windows]) * weights[:, windows]
+        for windows in self.window_runs(len(count)):
+            passed = power(pupils[:, windows]) * weights[:, windows, None, None]
             self.add(count, windows, passed.expand(len(count), -1, -1, -1)[:, None])
         return (count + mirror(count)) / 2 if self.real else count

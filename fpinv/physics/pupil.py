@@ -12,7 +12,8 @@ from torch import Tensor
 from fpinv.physics.optics import chunks
 
 DEGREE = 6
-MAX_DOUBLINGS = 30  # of the transmission, whose series may grow without bound outside the disc
+DEEPEST = 25  # of the edge's logistic curve: a CPU is slow on the denormal numbers beyond
+MAX_DOUBLINGS = 3  # of the transmission, whose series may grow without bound outside the disc
 # (radial order, azimuthal frequency) in ANSI order. Piston and tilt only move the object, so they are left out.
 MODES = [(order, turns) for order in range(2, DEGREE + 1) for turns in range(-order, order + 1, 2)]
 DEFOCUS = MODES.index((2, 0))
@@ -45,18 +46,20 @@ def _powers(places: Tensor) -> Tensor:
     return torch.stack(list(accumulate([places] * DEGREE, torch.mul, initial=torch.ones_like(places))), -1)
 
 
-def pupils(phase: Tensor, fading: Tensor, gains: Tensor, down: Tensor, across: Tensor, slope: Tensor | None) -> Tensor:
+def pupils(
+    phase: Tensor, apodisation: Tensor, gains: Tensor, down: Tensor, across: Tensor, slope: Tensor | None
+) -> Tensor:
     """Complex pupils (batch, windows, height, width), over rows `down` (batch, windows, height) and columns `across`
     (batch, windows, width), in pupil radii. Differentiable, once, in every tensor.
 
-    `phase` and `fading` (batch, modes) are series, and `gains` (batch, windows) scale the amplitude. The rim falls
-    by `slope` (batch, 1, 1) for each radius, or is sharp if that is None.
+    `phase` and `apodisation` (batch, modes) are series, and `gains` (batch, windows) scale the amplitude. The edge is
+    a logistic curve, whose argument falls by `slope` (batch, windows, 1) for each radius; it is sharp if that is None.
     """
-    polynomials = torch.tensordot(torch.stack([fading, phase]), _monomials(phase.device), 1)[:, :, None]
-    rim = (1 - down.square(), -across.square())
+    polynomials = torch.tensordot(torch.stack([apodisation, phase]), _monomials(phase.device), 1)[:, :, None]
+    edge = (1 - down.square(), -across.square())
     if slope is not None:
-        rim = (rim[0] * slope / 2 + 0.5, rim[1] * slope / 2)
-    return _Pupils.apply(_powers(down) @ polynomials, _powers(across), gains, *rim, slope is not None)
+        edge = (edge[0] * slope / 2, edge[1] * slope / 2)
+    return _Pupils.apply(_powers(down) @ polynomials, _powers(across), gains, *edge, slope is not None)
 
 
 class _Pupils(torch.autograd.Function):
@@ -65,40 +68,42 @@ class _Pupils(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, rows: Tensor, columns: Tensor, gains: Tensor, rim_rows: Tensor, rim_columns: Tensor, soft: bool
+        context: Any, rows: Tensor, columns: Tensor, gains: Tensor, edge_rows: Tensor, edge_columns: Tensor, soft: bool
     ) -> Tensor:
-        """`rows` (2, batch, windows, height, terms) times `columns` (batch, windows, width, terms) gives the fading
-        and the phase. `rim_rows` (batch, windows, height) plus `rim_columns` is positive inside the disc."""
-        out = rows.new_empty(*rim_rows.shape, columns.shape[2], dtype=rows.dtype.to_complex())
+        """`rows` (2, batch, windows, height, terms) times `columns` (batch, windows, width, terms) gives the
+        apodisation and the phase. `edge_rows` (batch, windows, height) plus `edge_columns` is positive in the disc."""
+        out = rows.new_empty(*edge_rows.shape, columns.shape[2], dtype=rows.dtype.to_complex())
         ideal = rows.is_cpu and not rows.any()
         for run in chunks(out.shape[1], out[:, 0].numel(), out.device):
-            disc = rim_rows[:, run, :, None] + rim_columns[:, run, None]
-            size = (disc.clamp_(0, 1) if soft else disc.ge_(0)).mul_(gains[:, run, None, None])
+            disc = edge_rows[:, run, :, None] + edge_columns[:, run, None]
+            size = (disc.clamp_min_(-DEEPEST).sigmoid_() if soft else disc.ge_(0)).mul_(gains[:, run, None, None])
             if ideal:
                 out[:, run] = size
                 continue
-            fading, phase = rows[:, :, run] @ columns[:, run].mT
-            size *= fading.mul_(1 / math.log(2)).clamp_max_(MAX_DOUBLINGS).exp2_()
+            apodisation, phase = rows[:, :, run] @ columns[:, run].mT
+            size *= apodisation.mul_(1 / math.log(2)).clamp_max_(MAX_DOUBLINGS).exp2_()
             out[:, run] = torch.complex(phase.cos().mul_(size), phase.sin_().mul_(size))
-        context.save_for_backward(rows, columns, gains, rim_rows, rim_columns, out)
+        context.save_for_backward(rows, columns, gains, edge_rows, edge_columns, out)
         context.soft = soft
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, by_pupils: Tensor) -> tuple[Tensor | None, ...]:
-        rows, columns, gains, rim_rows, rim_columns, out = context.saved_tensors
-        by_rows, by_columns, by_rim_rows, by_rim_columns = map(torch.zeros_like, (rows, columns, rim_rows, rim_columns))
+        rows, columns, gains, edge_rows, edge_columns, out = context.saved_tensors
+        by_rows, by_columns, by_edge_rows, by_edge_columns = map(
+            torch.zeros_like, (rows, columns, edge_rows, edge_columns)
+        )
         for run in chunks(out.shape[1], out[:, 0].numel(), out.device):
             by_logarithm = torch.view_as_real(by_pupils[:, run] * out[:, run].conj()).movedim(4, 0).contiguous()
             by_rows[:, :, run] = by_logarithm @ columns[:, run]
             by_columns[:, run] = (rows[:, :, run].mT @ by_logarithm).sum(0).mT
             if context.soft:
-                disc = rim_rows[:, run, :, None] + rim_columns[:, run, None]
-                by_disc = by_logarithm[0].div_(disc.clamp_min_(1e-6)).mul_(disc.lt_(1))
-                by_rim_rows[:, run], by_rim_columns[:, run] = by_disc.sum(3), by_disc.sum(2)
+                disc = edge_rows[:, run, :, None] + edge_columns[:, run, None]
+                by_disc = by_logarithm[0].mul_(disc.neg_().clamp_(-DEEPEST, DEEPEST).sigmoid_())
+                by_edge_rows[:, run], by_edge_columns[:, run] = by_disc.sum(3), by_disc.sum(2)
         by_gains = (by_rows[0, ..., 0].sum(2) / gains).nan_to_num(0)
-        return by_rows, by_columns, by_gains, by_rim_rows, by_rim_columns, None
+        return by_rows, by_columns, by_gains, by_edge_rows, by_edge_columns, None
 
 
 def defocus_modes(na: float, wavelength_um: float) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from fpinv.physics.optics import blur
-from fpinv.priors.tv import ROUNDING, TotalVariation
+from fpinv.priors.tv import ROUNDING, PlanesVariation
 from fpinv.problem import Problem
 
 SPARED = 0.9  # the share of a squared slope that is free, across one of the guide's edges
@@ -18,7 +18,7 @@ def _slopes(images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return (falling + rising) / 2, (falling - rising) / 2, twist / 2
 
 
-class GuidedVariation(TotalVariation):
+class GuidedVariation(PlanesVariation):
     def __init__(self, problem: Problem, guide: Tensor) -> None:
         """`guide` is a real image (batch, channel, rows, columns)."""
         super().__init__(problem)

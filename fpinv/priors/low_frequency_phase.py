@@ -1,4 +1,4 @@
-"""The slowly varying phase of a field, which the frames hardly feel.
+"""The low-frequency phase of a field, which the frames hardly feel.
 
 A phase ripple shifts the spectrum by its frequency, and that shows only where the shift changes the pupil. Adding
 Fourier modes takes hundreds of steps to find such a phase; multiplying by it, with these gains, takes about ten.
@@ -15,18 +15,17 @@ from fpinv.physics.optics import Size, fast_length, power, to_spectrum
 
 
 def low_frequency_phase(modes: Tensor, shape: Size) -> Tensor:
-    """Slow modes to a phase (batch, 1, *shape), in radians."""
+    """Modes to a phase (batch, 1, *shape), in radians."""
     return irfft2(pad(modes, (0, 0, 0, shape[0] - modes.shape[2])).roll(-(modes.shape[2] // 2), 2), shape, norm="ortho")
 
 
 def low_frequency_gains(misfit: Misfit, field: Tensor) -> Tensor:
-    """For each slow mode of the phase of a field (batch, 1, rows, columns), the root of the inverse curvature,
+    """For each low-frequency mode of the phase of a field (batch, 1, rows, columns), the root of the inverse curvature,
     beyond what an ordinary Fourier mode has."""
     optics, energy = misfit.optics, power(to_spectrum(field))
-    weights = misfit.data.counts().repeat_interleave(optics.per_frame, 1)[..., None, None]
+    weights = optics.detector.by_window(misfit.data.counts())[..., None, None]
     overlap, size = torch.zeros((), device=field.device), [fast_length(length) for length in optics.pupils.shape[2:]]
-    for frames in optics.chunks(len(energy)):
-        windows = optics.windows_of(frames)
+    for windows in optics.window_runs(len(energy)):
         pupils = optics.pupils.detach()[:, windows]
         passed = optics.crop(energy, windows)[:, 0] * weights[:, windows] * pupils
         overlap = overlap + (fft2(passed, size).conj() * fft2(pupils, size)).sum(1, keepdim=True)

@@ -1,12 +1,14 @@
 """`tv`: total variation, rounded off near zero so that L-BFGS applies."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from fpinv.physics.optics import frequencies
+from fpinv.priors import Prior
+from fpinv.priors.coupled import CoupledVariation
 from fpinv.priors.pixels import Pixels
 from fpinv.priors.planes import Planes
 from fpinv.problem import Problem, per_item
@@ -55,9 +57,7 @@ class Variation:
         return self.weight / self.planes.gain * RoundedVariation.apply(groups, self.planes.gain * ROUNDING)
 
 
-class TotalVariation(Pixels):
-    warm_start = True
-
+class PlanesVariation(Pixels):
     def __init__(self, problem: Problem) -> None:
         variation = Variation(problem)
         roughness = (2 * torch.pi * frequencies(problem.misfit.optics.shape, problem.device)).square().clamp_max(6)
@@ -66,3 +66,21 @@ class TotalVariation(Pixels):
 
     def penalty(self) -> Tensor:
         return self.variation(self.image)
+
+
+class TotalVariation(Prior):
+    """Of a specimen's amplitude and phase together, where the problem has one; else of the object's planes."""
+
+    steps, tolerance, optimiser, capturable = None, None, "lbfgs", True
+    _needs: ClassVar = {"light": True, "coupled": True}
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        specimen, weight = problem.specimen, problem.strength * problem.noise**2
+        self.body = CoupledVariation(specimen.moved_to(problem.guess), weight) if specimen else PlanesVariation(problem)
+
+    def forward(self) -> Tensor:
+        return self.body()
+
+    def penalty(self) -> Tensor | float:
+        return self.body.penalty()

@@ -11,7 +11,7 @@ from fpinv.files.record import Origin, Record
 from fpinv.io.results import load_result
 from fpinv.report.folder import REPORT_FILE, holds_finished_result, result_written, summary_in, write_images
 from fpinv.report.images import Lapse, Outputs
-from fpinv.result import Result, StopReason
+from fpinv.result import Result, StopReason, worst
 
 SHEET_FILE = "contact-sheet.png"
 VERDICTS = ("good", "doubtful", "failed")
@@ -90,7 +90,7 @@ def _of_all_times(lapse: Lapse) -> dict[str, Any]:
     reasons = [StopReason(brief["stop_reason"]) for brief in solved]
     return {
         **_worst_verdict(lapse.briefs),
-        "stop_reason": StopReason.worst(reasons) if lapse.count == lapse.planned else StopReason.INTERRUPTED,
+        "stop_reason": worst(reasons) if lapse.count == lapse.planned else StopReason.INTERRUPTED,
         "steps": sum(brief["steps"] for brief in solved),
         "solve_seconds": round(sum(brief["solve_seconds"] for brief in solved), 4),
         "residual": max(brief["residual"] for brief in solved),

@@ -20,6 +20,7 @@ class Needs:
     complex: bool = True  # and a complex field
     calibrated: bool = True  # if not, it runs as published: on the geometry as stated, from a plain guess
     light: bool = False  # whether a step costs little more than the misfit does
+    coupled: bool = False  # whether it works on the problem's `specimen`, and so on any grid
     weights: bool = False  # whether it reads trained weights
     own_start: bool = False  # whether its `start` comes before the instrument's
     warm_start: bool = True  # whether the instrument's start, where it is due that, goes on under total variation

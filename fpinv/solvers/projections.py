@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fpinv.physics.misfit import TINY
-from fpinv.physics.optics import power, to_image, to_spectrum
+from fpinv.physics.optics import Optics, power, to_image, to_spectrum
 from fpinv.problem import Problem, per_item
 from fpinv.solvers import Method, Needs
 from fpinv.solvers.driver import Monitor, Step
@@ -37,6 +37,14 @@ class EPRY(Sequential):
         return _PassWithPupil(self, problem)
 
 
+def _peaks(optics: Optics) -> Tensor:
+    """The most light (batch, frames) that any one frequency sends into each frame. Pupils that overlap add up."""
+    if optics.detector.mix is None:
+        return torch.cat([power(optics.pupils[:, run]).amax((2, 3)) for run in optics.chunks(len(optics.pupils))], 1)
+    alone = torch.eye(optics.frames, device=optics.pupils.device)
+    return torch.stack([optics.coverage(frame[None]).amax((1, 2, 3)) for frame in alone], 1)
+
+
 class _Pass(Step):
     def __init__(self, method: Sequential, problem: Problem) -> None:
         super().__init__(problem.guess, problem.steps_or(method.passes))
@@ -44,19 +52,19 @@ class _Pass(Step):
         self.misfit = replace(problem.misfit, data=replace(data, weights=data.weights.clamp_max(1)))
         self.spectrum, self.pupils = to_spectrum(problem.guess), optics.pupils
         middle = (torch.tensor(optics.shape) - torch.tensor(optics.pupils.shape[2:])) / 2
-        radii = (optics.corners[0].cpu() - middle).norm(dim=1).view(optics.frames, -1).amin(1)
-        order = radii.argsort(stable=True).tolist()
-        self.order = [frame for frame in order if method.frames is None or frame in method.frames]
-        runs = map(optics.windows_of, optics.chunks(len(optics.pupils)))
-        peaks = torch.cat([power(optics.pupils[:, windows]).amax((2, 3)) for windows in runs], 1)
-        peaks = peaks.unflatten(1, (optics.frames, -1)).amax(2)
-        self.rates = -method.relaxation * (1 / (peaks.clamp_min(1e-6) * optics.grid[0] * optics.grid[1]))
+        spans = [optics.detector.windows_of(slice(frame, frame + 1)) for frame in range(optics.frames)]
+        radii = (optics.corners[0].cpu() - middle).norm(dim=1)
+        order = (radii if optics.detector.mix is None else torch.stack([radii[span].min() for span in spans])).argsort(
+            stable=True
+        )
+        self.order = [frame for frame in order.tolist() if method.frames is None or frame in method.frames]
+        self.rates = -method.relaxation * (1 / (_peaks(optics).clamp_min(1e-6) * optics.grid[0] * optics.grid[1]))
 
     @torch.no_grad()
     def __call__(self) -> None:
         optics, losses = self.misfit.optics, []
         for frame in self.order:
-            windows = optics.windows_of(slice(frame, frame + 1))
+            windows = optics.detector.windows_of(slice(frame, frame + 1))
             crops, pupils = optics.crop(self.spectrum, windows), self.pupils_of(windows)
             loss, gradient, _ = self.misfit.compare(crops * pupils, slice(frame, frame + 1))
             gradient = gradient * self.rates[:, frame, None, None, None, None]

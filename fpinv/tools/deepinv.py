@@ -37,6 +37,6 @@ def to_deepinv(
     """
     setup, device = read_setup(setup), choose_device(device)
     optics, *others = instrument_of(setup).optics(setup, size, upsample, device)
-    if others or optics.per_frame > 1:
+    if others or optics.detector.mix is not None or optics.detector.down is not None:
         raise InputError("deepinv's phase retrieval takes one LED a frame and one wavelength; simplify the setup")
     return PhaseRetrieval(Fields(optics))

@@ -7,10 +7,13 @@ import numpy as np
 import torch
 
 from fpinv.api import solve
+from fpinv.calibration import Channel
 from fpinv.capture import Capture
 from fpinv.instruments.microscope.calibration.field_map import FieldMap
-from fpinv.instruments.microscope.calibration.specimen import find_specimen, patch_of
+from fpinv.instruments.microscope.colour import without_crosstalk
 from fpinv.instruments.microscope.geometry import Geometry
+from fpinv.instruments.microscope.patches import find_specimen, patch_of
+from fpinv.physics.leds import Edge
 from fpinv.report.metrics import ring_correlation
 from fpinv.result import Result
 
@@ -25,22 +28,26 @@ def measure_resolution(capture: Capture, result: Result) -> dict[str, Any]:
     make the halves agree on what it invents, so none is used. The halves share the calibration of `result`.
     """
     found = result.calibration.channels[len(result.fits) // 2].setup
-    part = replace(capture, setup=found, truth=None)
+    part = replace(without_crosstalk(capture), setup=found, truth=None)
     region = patch_of(capture.size, SIDE_PX, find_specimen(part))
     if found.microscope[1].wavefront_radius_mm:
-        sines = FieldMap.stated(part, False, torch.device("cpu")).at([region]).sines[0]
+        sines = FieldMap.of(Channel(found), part.size, torch.device("cpu")).at([region]).sines[0]
         found = found.with_sines(sines.tolist())
     frames = part.stored(region)[0].astype(np.float32)
     if (dark := part.dark_frame(region)) is not None:
         frames -= dark[0]
     if (seen := part.filter_mask(region)) is not None:
         frames[:, ~seen[0, 0]] = np.nan
-    as_cut = dict.fromkeys(("crop_px", "bayer", "dark_file")) | dict.fromkeys(
+    as_cut = dict.fromkeys(("crop_px", "bayer", "dark_file", "crosstalk")) | dict.fromkeys(
         ("transpose", "flip_rows", "flip_columns"), False
     )
+    as_cut["periodic"] = result.fits[0].edge != Edge.SOFT and frames.shape[1:] == capture.size
     first = np.random.default_rng(0).random(frames.shape, np.float32) < 0.5
     halves = [
-        Capture(np.where(half, frames, np.nan), found.changed(frames=as_cut), capture.name) for half in (first, ~first)
+        Capture(
+            np.where(half, frames, np.nan), found.changed(frames=as_cut, optics={"calibrated": False}), capture.name
+        )
+        for half in (first, ~first)
     ]
     solved = solve(halves, "none", calibrate=False, upsample=result.upsample, device=result.run.device)
     cycles, correlation = ring_correlation(solved[0].field, solved[1].field)

@@ -1,6 +1,7 @@
 """`fpinv.solve_series`, and the one way in which a capture of a series is solved."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from fpinv.api import solve_batch
@@ -18,7 +19,15 @@ from fpinv.solvers.driver import Callback, Monitor
 def solve_time(capture: Capture, job: Job, previous: Result | None, calibration: Calibration | None) -> Result:
     """`previous` is the latest sound result at this position, unless this time starts the position or a process's
     share of it. `calibration` is that of the first sound result of the whole series, once there is one."""
-    return solve_batch([capture], job)[0]
+    options, same = job.options, previous is not None and previous.centre_frame.shape[:2] == capture.size
+    if job.method.needs.calibrated and calibration and calibration.channels:
+        calibrated = all(each.setup.microscope[0].calibrated for each in calibration.channels)
+        # The first time may have found that the microscope has moved since the user's own calibration.
+        options = replace(options, calibration=calibration if calibrated else options.calibration)
+        options = replace(
+            options, previous=previous if same else None, upsample=previous.upsample if previous else options.upsample
+        )
+    return solve_batch([capture], replace(job, options=options))[0]
 
 
 def is_sound(summary: Mapping[str, Any]) -> bool:

@@ -8,26 +8,28 @@ from torch import Tensor
 from torch.nn.functional import l1_loss
 
 from fpinv.capture import MIN_SIDE
-from fpinv.instruments.microscope.effort import Schedule
+from fpinv.devices import mapped
+from fpinv.instruments.microscope.estimator.estimate import Estimate
+from fpinv.instruments.microscope.estimator.free_field import INNER, descended, plain_problem, with_all_frames
+from fpinv.instruments.microscope.estimator.scene import Scene
+from fpinv.instruments.microscope.estimator.schedule import Schedule
 from fpinv.instruments.microscope.geometry import Geometry
-from fpinv.instruments.microscope.scene import Scene
-from fpinv.instruments.microscope.stages import descended, first_estimate
 from fpinv.networks.generator import HINTS, Generator, rms_unit
 from fpinv.networks.thesis import discriminator
 from fpinv.networks.unet import reduced_precision
-from fpinv.physics.leds import Grids, MicroscopeModel, Rim
+from fpinv.physics.leds import Edge, Grids, MicroscopeModel
 from fpinv.physics.optics import resample
 from fpinv.priors.features import input_features
 from fpinv.priors.tv import TotalVariation
-from fpinv.problem import Effort
 from fpinv.setup import Setup
+from fpinv.solvers.descent import Descent
 from fpinv.solvers.driver import Monitor
 from fpinv.solvers.supervised import geometry_of, rough_out, smoothing
 from fpinv.training.images import augment, draw_patches, sometimes, uniform
 from fpinv.training.loop import Recipe
 from fpinv.training.recipes import SAMPLES, frozen
 
-FROM_THE_TRUTH = Schedule(0, (4, 8), 3, Effort(15, 1e-4))
+FROM_THE_TRUTH = (4, 8)  # steps on the inner frames
 POOL_PIXELS = {"cpu": 2**23, "cuda": 2**26}
 
 
@@ -86,8 +88,8 @@ class RefinerRecipe(Recipe):
         setup, shape = self.setup or random_setup(), (self.size, self.size)
         frame = (max(MIN_SIDE, -(-self.size // (Geometry.of(setup).upsample + int(torch.rand(()) < 0.25)))),) * 2
         grids, truth = Grids(frame, frame, shape), random_fields(images)
-        stated = replace(MicroscopeModel.of(setup, images.device), rim=Rim.SHARP)
-        stated = stated.mapped(lambda tensor: tensor.expand(len(images), *tensor.shape[1:]))
+        stated = replace(MicroscopeModel.of(setup, images.device), edge=Edge.SHARP)
+        stated = mapped(lambda tensor: tensor.expand(len(images), *tensor.shape[1:]), stated)
 
         def scatter(tensor: Tensor, size: float, chance: float) -> Tensor:
             sizes = size * sometimes(chance, uniform(images), 0 * uniform(images)).view(-1, *[1] * (tensor.ndim - 1))
@@ -96,9 +98,9 @@ class RefinerRecipe(Recipe):
         orders = torch.arange(stated.phase.shape[1], device=images.device)
         stated = replace(stated, phase=scatter(stated.phase, 0.6, 0.4) / (1 + orders // 3) ** 2)
         flawed = uniform(images)[..., 0] < 0.4
-        sines = scatter(stated.sines, 0.3 / stated.bins_per_sine(frame)[0], 1).where(flawed, stated.sines)
+        sines = scatter(stated.sines, 0.3 / (stated.cycles_per_sine * frame[0]), 1).where(flawed, stated.sines)
         actual = replace(stated, sines=sines, phase=scatter(stated.phase, 0.02, 1).where(flawed[..., 0], stated.phase))
-        intensities = actual.intensities(truth, grids)[:, 0]
+        intensities = actual.optics(grids).intensities(truth)[:, 0]
         bright = intensities.mean((2, 3), keepdim=True).amax(1, keepdim=True) + 1e-6
         truth, intensities = truth / bright.sqrt(), intensities / bright
         photons = (math.log(30) + math.log(2000) * uniform(images) ** 1.5).exp()
@@ -107,13 +109,18 @@ class RefinerRecipe(Recipe):
         intensities = ((torch.poisson(photons * intensities + stray) + floor) / photons).where(noisy, intensities)
         present = torch.rand_like(intensities[..., :1, 0]) > 0.15 * sometimes(0.25, uniform(images), 0 * stray)[..., 0]
         background = (noisy * (stray + floor) / photons)[..., 0, 0].expand(-1, intensities.shape[1])
-        scene = Scene(
-            intensities.sqrt(), background, present[..., 0].float(), torch.zeros_like(present[..., 0]), stated
-        )
-        problem, monitor = scene.problem(scene.frames(), grids), Monitor(propagates_interrupts=True)
+        amplitudes = intensities.sqrt().where(present[..., None], torch.nan)
+        scene = Scene(amplitudes, background + 1e-9, intensities.mean((2, 3)), 0 * background, periodic=True)
+        estimate, monitor = Estimate.first(scene, stated, 0), Monitor(propagates_interrupts=True)
+        problem, inner = plain_problem(estimate, estimate.frames(), grids), estimate.frames(INNER)
         # A short solve from the truth's inner band ends where a long one from nothing would.
-        fitted = replace(first_estimate(scene, grids, truth, FROM_THE_TRUTH, monitor), strength=smoothing(problem))
-        fitted = descended(fitted, FROM_THE_TRUTH.polish.steps, monitor, TotalVariation)
+        fitted = plain_problem(estimate, inner, estimate.grids(inner), truth)
+        for steps in FROM_THE_TRUTH:
+            fitted = descended(fitted, steps, monitor)
+        fitted = replace(
+            with_all_frames(estimate, grids, fitted.guess, Schedule(), monitor), strength=smoothing(problem)
+        )
+        fitted = replace(fitted, guess=Descent(TotalVariation).improve(fitted, monitor))
         rough, converged = (
             torch.cat([each.guess.real, each.guess.imag, input_features(each, before)], 1)
             for each, before in (rough_out(problem, monitor), (fitted, None))
@@ -195,8 +202,10 @@ class ThesisRecipe(Recipe):
         """From images (batch, 1, size, size): the targets and outputs (batch, 2, size, size), and the frames."""
         planes = torch.cat([images, images.roll(1, 0) if len(images) > 1 else images.mT], 1)
         with torch.no_grad(), torch.autocast(images.device.type, enabled=False):
-            microscope = replace(MicroscopeModel.of(self.setup, images.device), rim=Rim.SHARP)
-            frames = microscope.intensities(torch.polar(planes[:, :1], 2 * math.pi * planes[:, 1:]), self.grids)[:, 0]
+            microscope = replace(MicroscopeModel.of(self.setup, images.device), edge=Edge.SHARP)
+            frames = microscope.optics(self.grids).intensities(torch.polar(planes[:, :1], 2 * math.pi * planes[:, 1:]))[
+                :, 0
+            ]
         return 2 * planes - 1, self.network.body(frames), frames
 
     def judge(self, planes: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""From a capture to a scene: dark level, saturation, hot pixels, dead LEDs, and frames at the pupil's rim."""
+"""From a capture to a scene: dark level, saturation, hot pixels, dead LEDs, and whether the frames wrap round."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,18 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool1d
 
 from fpinv.capture import Capture, Region
+from fpinv.devices import CPU
 from fpinv.errors import InputError
-from fpinv.instruments.microscope.calibration.specimen import Place, find_specimen, patch_of
-from fpinv.instruments.microscope.scene import INNER, Scene
+from fpinv.instruments.microscope.estimator.scene import Scene
+from fpinv.instruments.microscope.patches import Place, find_specimen, patch_of
 from fpinv.instruments.radiometry import Sensor, exposures, hot_pixels, measured_mean, read_checked
 from fpinv.physics.leds import MicroscopeModel
+from fpinv.physics.misfit import Likelihood, amplitude
 
 FLOOR_IN_READ_NOISES = 3  # added before the root is taken, which evens out the noise of dark and bright pixels
 SAMPLE_SIDE = 480  # levels are estimated on frames up to this side, and on half of it for larger ones
+JOINED = 0.3  # of the correlation of neighbouring lines, that opposite edges of periodic frames exceed
 QUIET, SIGNIFICANT = 1.25, 4.0
-VIGNETTING = 0.1  # of the bright field, across a frame
+FLOOR_SHARE = 0.01  # and this share of a frame's mean, for what the model lacks
+INNER = 1.75  # pupil radii: frames lit from within this are never taken for empty
 DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
 
 
@@ -34,46 +39,45 @@ class Cleaner:
     capture: Capture
     specimen: Place
     sensor: Sensor
-    bright: float  # the mean of the brightest frame, above the dark level: the solver's unit of intensity
+    bright: float  # the most that one LED gives a frame, above the dark level: the solver's unit of intensity
     levels: Tensor  # (frames,): each frame's mean in that unit; NaN for a frame that was not measured
     dead: Tensor  # (frames,): whether its LED failed to light
     empty: Tensor  # (frames,): whether it holds nothing but noise
+    likelihood: Likelihood
 
     @classmethod
-    def of(cls, capture: Capture, microscope: MicroscopeModel) -> "Cleaner":
+    def of(cls, capture: Capture, likelihood: Likelihood = amplitude) -> "Cleaner":
+        microscope = MicroscopeModel.of(capture.setup, CPU)
         whole, specimen = max(capture.size) <= SAMPLE_SIDE, find_specimen(capture)
         region = patch_of(capture.size, SAMPLE_SIDE if whole else SAMPLE_SIDE // 2, specimen)
         sensor = sensor_of(capture, region)
-        values = sensor.read(capture, torch.device("cpu"), region)[0]
+        values = sensor.read(capture, CPU, region)[0]
         levels = measured_mean(values, (1, 2))
-        bright = float(levels.nan_to_num(0).max())
+        direct = (microscope.sines[0].norm(dim=1) < microscope.na).float() @ microscope.patterns.drive.T
+        bright = float((levels / direct.clamp_min(1)).nan_to_num(0).max())
         if (levels > 0).sum() < 2:
             raise InputError(
                 f"{capture.name}: fewer than two frames hold usable light; check the exposure and the setup"
             )
-        radii = microscope.radii()[0].cpu()
-        inner = capture.stored(region)[0, (radii <= radii.min() + microscope.widest_na).numpy()]
+        radii = microscope.radii()[0]
+        inner = capture.stored(region)[0, (radii <= radii.min() + 1).numpy()]
         if (inner >= sensor.saturation).mean((1, 2)).min() > 0.9:
             raise InputError(f"{capture.name}: the bright-field frames are saturated; capture them with less exposure")
         levels = (levels / bright).float()
-        dead = _dead(levels, microscope.mapped(Tensor.cpu), sensor.read_noise / bright)
+        dead = _dead(levels, microscope, sensor.read_noise / bright)
         # Of a field that is wider than the sample, a frame may hold something elsewhere.
-        empty = _empty(values.div_(bright), radii > INNER * microscope.widest_na) if whole else torch.zeros_like(dead)
-        return cls(capture, specimen, sensor, bright, levels, dead, empty)
+        empty = _empty(values.div_(bright), radii > INNER) if whole else torch.zeros_like(dead)
+        return cls(capture, specimen, sensor, bright, levels, dead, empty, likelihood)
 
     def patch(self, side: int) -> Region:
         """A square that holds some of the specimen."""
         return patch_of(self.capture.size, side, self.specimen)
 
-    def floor(self) -> Tensor:
-        """(1, frames), in the solver's unit of intensity."""
-        return FLOOR_IN_READ_NOISES * self.sensor.read_noise / self.bright / exposures(self.capture.setup)[None]
-
     def stored_background(self, background: Tensor) -> Tensor:
-        """A scene's background (frames,) as the camera stored it, dark level included."""
-        return (background - self.floor()[0]) * self.bright * exposures(self.capture.setup) + self.sensor.dark_level(
-            self.capture
-        )
+        """Light (frames, terms) in the solver's unit as the camera stored it, with the dark level in the first term."""
+        stored = background * self.bright * exposures(self.capture.setup)[:, None]
+        stored[:, 0] += self.sensor.dark_level(self.capture)
+        return stored
 
     def centre_frame(self) -> np.ndarray:
         """The amplitude (rows, columns) of the most nearly axial frame that is in use."""
@@ -92,37 +96,47 @@ class Cleaner:
             "frames_with_only_noise": int(self.empty.sum()),
         }
 
-    def scene(self, regions: Sequence[Region | None], microscope: MicroscopeModel) -> Scene:
+    def scene(self, regions: Sequence[Region | None], device: torch.device) -> Scene:
         """One item for each region; they must be of one size."""
-        device = microscope.sines.device
         parts = [self.sensor.read(self.capture, device, region) for region in regions]
         intensities = (torch.cat(parts) if parts[1:] else parts[0]).div_(self.bright)
         del parts
         noise = self.sensor.read_noise / self.bright
         if (hot := hot_pixels(intensities, noise)).any():
             intensities.masked_fill_(hot[:, None], torch.nan)
-        vignetted = _vignetted(intensities, microscope)
-        floor = self.floor().to(device).repeat(len(regions), 1)
-        weights = (~self.dead & ~self.empty & ~self.levels.isnan()).float().to(device).repeat(len(regions), 1)
-        return Scene(
-            intensities.add_(floor[..., None, None]).clamp_min_(0).sqrt_(), floor, weights, vignetted, microscope
+        levels, per_count = (
+            measured_mean(intensities, (2, 3)).clamp_min(0),
+            1 / exposures(self.capture.setup).to(device),
         )
+        floor = FLOOR_IN_READ_NOISES * noise * per_count + FLOOR_SHARE * levels.nan_to_num(0) + 1e-9
+        levels = (levels + floor).masked_fill((self.dead | self.empty).to(device), torch.nan)
+        dark_spread = (self.sensor.dark_spread / self.bright * per_count).expand_as(floor)
+        amplitudes = intensities.add_(floor[..., None, None]).clamp_min_(0).sqrt_()
+        how, (_, leds) = self.capture.setup.frames, self.capture.setup.microscope
+        periodic = None if how.periodic and how.crop_px else how.periodic
+        if list(regions) != [None] or (leds.wavefront_radius_mm and not periodic):
+            periodic = False
+        elif periodic is None:
+            periodic = _wraps_round(amplitudes[0])
+        return Scene(amplitudes, floor, levels, dark_spread, periodic, self.likelihood)
 
 
-def _vignetted(intensities: Tensor, microscope: MicroscopeModel) -> Tensor:
-    """Which of frames (batch, frames, rows, columns) are lit from near the pupil's rim, and brighten from one side
-    to the other against the bright field: (batch, frames)."""
-    rows, columns = (length // 4 for length in intensities.shape[2:])
-    radii = microscope.radii() / microscope.na[:, None]
-    near = (radii.amin(0) < max(1, float(radii.min())) + 0.3).nonzero()[:, 0]
-    quarters = intensities[:, near, : 4 * rows, : 4 * columns].unflatten(3, (4, -1)).unflatten(2, (4, -1))
-    blocks = intensities.new_full((*radii.shape, 4, 4), torch.nan).index_copy_(1, near, measured_mean(quarters, (3, 5)))
-    radii = radii.where(~blocks.sum((2, 3)).isnan(), torch.inf)
-    innermost = radii <= radii.amin(1, keepdim=True) + 0.3
-    lit = blocks / blocks.where(innermost[..., None, None], torch.nan).nanmean(1, keepdim=True)
-    steps = torch.tensor([-0.3, -0.1, 0.1, 0.3], device=lit.device)  # gives the fitted change across the frame
-    change = torch.hypot((lit * steps).sum((2, 3)), (lit.mT * steps).sum((2, 3)))
-    return (change > VIGNETTING) & ((radii - 1).abs() < 0.3)
+def _wraps_round(frames: Tensor) -> bool:
+    """Whether the opposite edges of frames (frames, rows, columns) share their fine detail, as neighbouring lines do.
+    Frames whose edges show nothing are taken for real ones, which is always safe."""
+    across, beside = [], []
+    for lines in (frames, frames.mT):
+        lines = lines[:, [-2, -1, 0, 1]]
+        sums, counts = (avg_pool1d(each, 5, 1, 2) for each in (lines.nan_to_num(0), (~lines.isnan()).float()))
+        detail = lines - sums / counts
+        detail = detail / detail.square().nanmean((1, 2), keepdim=True).sqrt()
+        products = (detail[:, 1:] * detail[:, :-1]).clamp(-4, 4)
+        across.append(products[:, 1].flatten())
+        beside.append(products[:, ::2].nanmean())
+    together = torch.cat(across)
+    significant = together.nansum() > SIGNIFICANT * together.square().nansum().sqrt()
+    both = all(each.nanmean() > 0 for each in across)
+    return bool(significant and both and together.nanmean() > JOINED * torch.stack(beside).mean())
 
 
 def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:
@@ -143,11 +157,10 @@ def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:
 
 def _dead(levels: Tensor, microscope: MicroscopeModel, read_noise: float) -> Tensor:
     """Which frames (frames,) are far darker than all their neighbours, given their `levels` (frames,)."""
-    leds = microscope.windows()[0]
     measured = ~levels.isnan()
-    if leds.shape[1] > 1 or measured.sum() < 9:
+    if not microscope.patterns.single or measured.sum() < 9:
         return torch.zeros_like(measured)
-    sines = microscope.sines[0, leds[:, 0]]
+    sines = microscope.sines[0, microscope.patterns.drive.argmax(1)]
     neighbours = torch.cdist(sines, sines).where(measured, torch.inf).topk(9, largest=False).indices[:, 1:]
     dimmest = levels[neighbours].amin(1)
     radii = sines.norm(dim=1)

@@ -9,6 +9,7 @@ from fpinv.setup import Setup
 
 OVERSAMPLING = 1.2  # the amplitude has finer detail than the complex field's band
 MIN_RADIUS_BINS = 2
+MAX_PUPIL_CYCLES = 1.0  # beyond this, four frequencies or more fold onto each of a frame's
 
 
 def spacing(places: np.ndarray) -> float:
@@ -33,7 +34,7 @@ class Geometry:
         used = sorted(
             {led for lit, unused in zip(leds.lit(), setup.unused(), strict=True) if not unused for led in lit}
         )
-        if len(used) < 2:
+        if len(used) < 2 or (~setup.unused()).sum() < 2:
             raise InputError("one LED's frame holds no phase; capture and use several")
         sines, wavelength = leds.directions()[used], min(lens.wavelengths_um)
         gap = min(1.0, spacing(sines) / (2 * lens.na))
@@ -51,20 +52,21 @@ class Geometry:
 
 def faults(setup: Setup, size: tuple[int, int]) -> list[str]:
     """Why frames of `size` cannot be solved as stated, each with its remedy."""
-    design, (lens, leds), found = Geometry.of(setup), setup.microscope, []
-    if design.pupil_cycles > 0.5:
+    geometry, (lens, leds), found = Geometry.of(setup), setup.microscope, []
+    if geometry.pupil_cycles > MAX_PUPIL_CYCLES:
         found.append(
-            f"the frames alias: pixels of {lens.sample_pixel_um:.3g} um at the sample are wider than wavelength / "
-            f"(2 NA) = {lens.sample_pixel_um / (2 * design.pupil_cycles):.3g} um; check pixel_um, magnification and na"
+            f"the frames alias too much: pixels of {lens.sample_pixel_um:.3g} um at the sample are wider than "
+            f"wavelength / NA = {lens.sample_pixel_um / geometry.pupil_cycles:.3g} um; "
+            "check pixel_um, magnification and na"
         )
-    if design.pupil_cycles * min(size) < MIN_RADIUS_BINS:
+    if geometry.pupil_cycles * min(size) < MIN_RADIUS_BINS:
         found.append(
             "the pupil is under two frequency bins wide; check pixel_um (it is the camera's), magnification and na, "
             "or use larger frames"
         )
-    if design.overlap < 0.01:
+    if geometry.overlap < 0.01:
         found.append("neighbouring pupils do not overlap; check the units of pitch_mm, positions_mm, height_mm and na")
-    if design.synthetic_na < 1.05 * lens.na:
+    if geometry.synthetic_na < 1.05 * lens.na:
         found.append("all LEDs light the sample from one direction; check that positions and height are in millimetres")
     if np.hypot(*leds.directions().T).min() > 1.2 * lens.na:
         found.append("no LED lies inside the objective's aperture; check offset_mm, the positions and na")

@@ -1,94 +1,131 @@
-"""Taking out of the phase what belongs to the light and not to the specimen.
+"""Taking out of the phase what belongs to the light and not to the specimen, so that bare glass lies at zero.
 
-A ramp in the phase is the same thing as an offset of all the LEDs, and a bowl is the same thing as light that
-diverges from near LEDs. No frame can tell them apart, so plausibility decides.
+A ramp in the phase is the same thing as an offset of all the LEDs, and a quadratic phase is the same thing as light
+that diverges from near LEDs. No frame can tell them apart. So surfaces of rising degree are laid through the flattest
+part of the phase, and one is taken only if that part is then far flatter.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from fpinv.physics.fields import unwrap
+from fpinv.physics.leds import MicroscopeModel
 
-LEVEL_ENOUGH = 1.5  # radians across the field: a specimen may well slope by so little
-BOWL_RANGE = (0.7, 12.0)  # in units of the LEDs' own curvature; an objective that is not telecentric adds to it
-BOWL_SHARE = 0.7  # of the slow phase's variance
+SIDE = 48  # of the thumbnail on which surfaces are fitted
+DEGREE = 4
+GLASS_SHARE = 0.3  # of the field: the roughness is the deviation within which so much of it lies
+LEAST_ROUGHNESS = 0.004  # radians
+# A freer surface must cut the roughness by this factor, and by one more for each so many radians that it leaves.
+GAIN, ROUGH = 1.1, 0.06
+MOST_SWELL = 3.0  # radians that a surface may rise beyond a ramp and a diverging wave
+MOST_CURVED = 12.0  # in units of the LEDs' own; an objective that is not telecentric adds to it
+LEAST_SAG = 0.5  # radians from the middle to a side, below which a wave's sign is in doubt
+CLEARLY = 2.0  # the factor by which a converging wave must beat all the others, before the phase is taken as inverted
+
+
+def thumbnail(planes: Tensor) -> Tensor:
+    """Block means of an amplitude and a phase (2, rows, columns)."""
+    return adaptive_avg_pool2d(planes, (min(SIDE, planes.shape[1]), min(SIDE, planes.shape[2])))
+
+
+def _powers(length: int) -> Tensor:
+    """(length, DEGREE + 1): of the pixels' middles, on an axis that runs from -1 to 1."""
+    return ((torch.arange(length, dtype=torch.float64) + 0.5) * (2 / length) - 1)[:, None] ** torch.arange(DEGREE + 1)
 
 
 @dataclass(frozen=True)
-class Wavefront:
-    """The phase 2 pi / wavelength * (tilt . r + curvature * r^2 / 2), with r from the middle of the field."""
+class Surface:
+    """A smooth phase over a field."""
 
-    tilt: tuple[float, float] = (0.0, 0.0)  # sines, as (x, y)
-    curvature: float = 0.0  # per micrometre
-    error: float = 0.0  # the mean square of the slow phase that it leaves
+    terms: Tensor  # (DEGREE + 1, DEGREE + 1): the radians of y^i x^j, both from -1 to 1
+    tilt: Tensor  # (2,): its ramp, as sines (x, y)
+    curvature: float = 0.0  # per micrometre: that of the light's wavefront, once this surface is the light's too
+    converges: bool = False  # whether that light clearly seems to converge, as no bare LED's does
 
-    def removed_from(self, field: Tensor, pixel_um: float, wavelength_um: float, rows_down: float = 0.0) -> Tensor:
-        """For a field (..., rows, columns), or a strip of one whose middle lies `rows_down` from the field's."""
-        for axis, tilt, shift in ((-1, self.tilt[0], 0.0), (-2, self.tilt[1], rows_down)):
-            place = (
-                torch.arange(field.shape[axis], device=field.device) - (field.shape[axis] - 1) / 2 + shift
-            ) * pixel_um
-            phase = -2 * math.pi / wavelength_um * (tilt * place + self.curvature * place**2 / 2)
-            field = field * torch.polar(torch.ones_like(phase), phase).view(-1, *[1] * (-1 - axis))
-        return field
+    def phase(self, shape: tuple[int, int], rows: slice = slice(None)) -> Tensor:
+        """Some `rows` of it on a grid of `shape`, in radians."""
+        return (_powers(shape[0])[rows] @ self.terms).float() @ _powers(shape[1]).T.float()
 
 
-def thumbnail(field: Tensor, size: tuple[int, int]) -> Tensor:
-    """Block means of a complex field (rows, columns)."""
-    return torch.complex(*adaptive_avg_pool2d(torch.stack([field.real, field.imag]), size))
+class _Glass:
+    """Fits surfaces to the mode of a phase, and not to its mean."""
+
+    def __init__(self, planes: Tensor) -> None:
+        amplitude, self.phase = planes.cpu().double().nan_to_num(0).flatten(1)
+        self.light = (amplitude / amplitude.quantile(0.75).clamp_min(1e-30)).clamp(0, 1) ** 4 + 1e-9
+        self.monomials = torch.kron(_powers(planes.shape[1]), _powers(planes.shape[2]))
+
+    def roughness(self, errors: Tensor) -> float:
+        sizes, order = errors.abs().sort()
+        within = self.light[order].cumsum(0) < GLASS_SHARE * self.light.sum()
+        return float(sizes[int(within.sum())]) + LEAST_ROUGHNESS
+
+    def fit(self, start: Tensor, shapes: Tensor) -> tuple[float, Tensor]:
+        """The roughness and the terms, from those of `start` plus any mix of `shapes` (count, terms)."""
+        basis, left = self.monomials @ shapes.T, self.phase - self.monomials @ start
+        # One fit starts from the densest level, and one from least squares.
+        levels = left.quantile(torch.linspace(0.05, 0.95, 10, dtype=left.dtype))
+        densest, fits = min((left - level for level in levels), key=self.roughness), []
+        for errors in [densest, 0 * left][: 1 + (len(shapes) > 1)]:
+            for _ in range(12):
+                weights = self.light / (errors**2 + (2 * self.roughness(errors)) ** 2) ** 1.5
+                normal = basis.T @ (basis * weights[:, None])
+                mix = torch.linalg.solve(normal + 1e-9 * normal.diag().diag(), basis.T @ (left * weights))
+                errors = left - basis @ mix
+            fits.append((self.roughness(errors), start + mix @ shapes))
+        return min(fits, key=lambda fit: fit[0])
 
 
-def find_wavefront(
-    field: Tensor, pixel_um: float, wavelength_um: float, curved: bool = False, side: int = 64
-) -> Wavefront:
-    """The plane, or bowl, of least absolute deviation from the phase of a field (rows, columns) shrunk to `side`."""
-    small = thumbnail(field, (min(side, field.shape[0]), min(side, field.shape[1]))).cpu()
-    phase = torch.from_numpy(unwrap(small.angle().numpy())).double().flatten()
-    lengths = zip(small.shape, field.shape, strict=True)
-    y, x = torch.meshgrid(
-        *(((torch.arange(count) + 0.5) / count - 0.5).double() * length * pixel_um for count, length in lengths),
-        indexing="ij",
-    )
-    scale = float(x.max())
-    terms = (
-        torch.stack([torch.ones_like(x), x / scale, y / scale, (x**2 + y**2) / 2 / scale**2][: 3 + curved]).flatten(1).T
-    )
-    weights = lit = (small.abs() / small.abs().median()).clamp_max(1).flatten().double().nan_to_num(1) ** 2 + 1e-9
-    for _ in range(10):
-        fit = torch.linalg.solve(terms.T @ (terms * weights[:, None]), terms.T @ (phase * weights))
-        errors = terms @ fit - phase
-        weights = lit / errors.abs().clamp_min(0.05)
-    _, x_tilt, y_tilt, *bowl = (fit * wavelength_um / (2 * math.pi * scale)).tolist()
-    return Wavefront((x_tilt, y_tilt), sum(bowl) / scale, float((lit * errors**2).mean()))
+def _shapes(degree: int) -> Tensor:
+    """(count, terms): each monomial up to `degree`."""
+    orders = torch.arange(DEGREE + 1)
+    return torch.eye((DEGREE + 1) ** 2, dtype=torch.float64)[(orders[:, None] + orders <= degree).flatten()]
 
 
-def plausible_wavefront(
-    field: Tensor,
-    pixel_um: float,
-    wavelength_um: float,
-    known: float,
-    height_um: float | None,
-    moved: tuple[float, float] | None,
-) -> Wavefront:
-    """What of the phase of a field (rows, columns) is the light's.
-
-    `known` is a curvature that was measured or stated. `moved` is how far calibration moved all the LEDs, as sines;
-    it is None where they are to stay as stated.
-    """
-    field = Wavefront(curvature=known).removed_from(field, pixel_um, wavelength_um)
-    if moved is None:
-        return Wavefront(curvature=known)
-    plane, bowl = (find_wavefront(field, pixel_um, wavelength_um, curved) for curved in (False, True))
-    physical = height_um and BOWL_RANGE[0] < (known + bowl.curvature) * height_um < BOWL_RANGE[1]
-    found = bowl if physical and bowl.error < (1 - BOWL_SHARE) * plane.error else plane
-    rise = 2 * math.pi / wavelength_um * math.dist(found.tilt, moved) * pixel_um * max(field.shape)
-    return replace(found, tilt=moved if rise < LEVEL_ENOUGH else found.tilt, curvature=known + found.curvature)
+def offset_of(planes: Tensor) -> Surface:
+    """The level of the glass in a `thumbnail`."""
+    return Surface(_Glass(planes).fit(0 * _shapes(0)[0], _shapes(0))[1].view(DEGREE + 1, -1), torch.zeros(2))
 
 
-def without_global_phase(field: Tensor) -> Tensor:
-    """A field (rows, columns), turned so that its mean is real and positive."""
-    return field * torch.polar(torch.ones_like(field.real[0, 0]), -field.mean().angle())
+def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], height_mm: float | None) -> Surface:
+    """What lies under the specimen in a `thumbnail` of frames of `size`, as it was solved under `model`, a batch of
+    one. `height_mm` is the LEDs'."""
+    known, (down, across) = float(model.curvature), (length * model.pixel_um / 2 for length in size)
+    glass, wave = _Glass(planes), torch.zeros(DEGREE + 1, DEGREE + 1, dtype=torch.float64)
+    wave[2, 0], wave[0, 2] = (math.pi * half**2 / model.wavelength_um for half in (down, across))
+    wave, own = wave.flatten(), 1e-3 / (height_mm or 100)
+
+    def curvature(terms: Tensor) -> float:
+        return known + float(terms @ wave / (wave @ wave))
+
+    def swell(terms: Tensor) -> float:
+        """Beyond a ramp and a wave that LEDs could send."""
+        possible = min(abs(curvature(terms)), own * MOST_CURVED)
+        rest = terms - (math.copysign(possible, curvature(terms)) - known) * wave - terms @ _shapes(1).T @ _shapes(1)
+        return float(-torch.sub(*(glass.monomials @ rest).aminmax()))
+
+    def cost(roughness: float, freedoms: float) -> float:
+        return roughness * (GAIN + roughness / ROUGH) ** freedoms
+
+    # The light is usually flat, or that of a point at the LEDs' height.
+    usual = {known: 0.1, 0.0: 0.0} | ({own: 0.0, -own: 0.5} if height_mm else {})
+    fits = [
+        (cost(fit[0], more), fit[1])
+        for each, more in usual.items()
+        if (fit := glass.fit((each - known) * wave, _shapes(1)))
+    ]
+    free = [torch.cat([_shapes(1), wave[None] / wave.max()]), *map(_shapes, range(2, DEGREE + 1))]
+    terms = min(fits, key=lambda fit: fit[0])[1]
+    for freedoms, shapes in enumerate(free):
+        roughness, found = glass.fit(terms, shapes)
+        if swell(found) < MOST_SWELL:
+            fits.append((cost(roughness, 1 + freedoms / 2), terms := found))
+    least, terms = min(fits, key=lambda fit: fit[0])
+    rivals = [each for each, others in fits if curvature(others) > -own / 2]
+    converges = CLEARLY * least < min(rivals) and -curvature(terms) * float(wave.max()) > LEAST_SAG
+    square = terms.view(DEGREE + 1, -1)
+    tilt = torch.stack([square[0, 1] / across, square[1, 0] / down]).float() * (model.wavelength_um / (2 * math.pi))
+    return Surface(square, tilt, curvature(terms), converges)

@@ -1,6 +1,5 @@
 """Trials on simulated frames, which are scored against their truth."""
 
-import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,9 +11,9 @@ from skimage.transform import resize
 from fpinv.capture import Capture
 from fpinv.errors import InputError
 from fpinv.instruments import instrument_of
+from fpinv.instruments.microscope.lab import flawed
 from fpinv.io.images import LUMA
 from fpinv.io.setups import PRESETS, read_setup
-from fpinv.physics.pupil import ASTIGMATISM
 from fpinv.report.metrics import like, registered, scores
 from fpinv.report.table import Column, Condition
 from fpinv.result import Result
@@ -90,7 +89,7 @@ class Simulated:
         if "frames" in amounts:
             stated = _multiplexed(stated, int(amounts["frames"]))
         # A repeat has the same flaws in every column, so that columns differ only in what they name.
-        actual = _flawed(stated, amounts["flaws"], self._seed()) if amounts.get("flaws") else stated
+        actual = flawed(stated, amounts["flaws"], self._seed()) if amounts.get("flaws") else stated
         capture = simulate(
             truth,
             actual,
@@ -138,24 +137,3 @@ def _multiplexed(setup: Setup, count: int) -> Setup:
     patterns += [dark[first :: count - sectors] for first in range(count - sectors)]
     plain = setup.changed(frames={"exposures_ms": None, "skip": []})
     return plain.changed(leds={"patterns": [pattern.tolist() for pattern in patterns]})
-
-
-def _flawed(setup: Setup, amount: float, seed: int) -> Setup:
-    """As a lab has it. At an `amount` of 1, the panel is a quarter of an LED's spacing off, 2.5 degrees turned and
-    3% out in height; there are 0.8 depths of field of defocus, 0.1 rad of astigmatism, and LEDs uneven by 10%."""
-    (lens, leds), random = setup.microscope, np.random.default_rng(seed)
-    turn, height, focus = amount * random.choice([-1, 1], 3)
-    sines = leds.directions() @ [1, 1j]
-    places = sines / np.sqrt(1 - abs(sines) ** 2)
-    spacing = np.sort(abs(places - places[abs(places).argmin()]))[:2].max()
-    offset = amount * spacing / 4 * np.exp(2j * np.pi * random.random())
-    places = (places + offset) * np.exp(1j * math.radians(2.5 * turn)) / (1 + 0.03 * height)
-    sines = places / np.sqrt(1 + abs(places) ** 2)
-    aberration = np.pad(lens.aberration_rad, (0, max(0, 3 - len(lens.aberration_rad))))
-    aberration[ASTIGMATISM] += 0.1 * amount * np.exp(2j * np.pi * random.random(1)).view(float)
-    depth_um = float(np.mean(lens.wavelengths_um)) / lens.na**2
-    brightness = np.exp(0.1 * amount * random.normal(size=len(sines))) * (leds.brightness or 1.0)
-    return setup.with_sines(np.stack([sines.real, sines.imag], 1).tolist()).changed(
-        optics={"defocus_um": lens.defocus_um + 0.8 * focus * depth_um, "aberration_rad": aberration.tolist()},
-        leds={"brightness": brightness.tolist()},
-    )

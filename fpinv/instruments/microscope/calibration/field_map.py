@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fpinv.capture import Capture, Region
+from fpinv.calibration import Channel
+from fpinv.capture import Region
+from fpinv.devices import mapped
 from fpinv.instruments.microscope.calibration.brightfield import Alignment, align
-from fpinv.instruments.microscope.calibration.panel import moved, pose_between
-from fpinv.instruments.microscope.calibration.specimen import patch_of
 from fpinv.instruments.microscope.cleaning import Cleaner
+from fpinv.instruments.microscope.patches import patch_of
 from fpinv.physics.leds import MicroscopeModel
+from fpinv.physics.panel import moved
+from fpinv.physics.pupil import DEFOCUS
 
 PROBE_PX = 128
-FIRST_REACH = 0.1  # pupil radii by which the stated height moves the angles at the first probes
+FIRST_REACH = 0.1  # pupil radii by which the light's curvature may move the angles at the first probes
 GROWTH = 3.0  # each ring of probes lies this much further out, and starts from what the last one found
 TRUSTED = 0.6  # of the share that the first probe explains
 
@@ -23,76 +26,97 @@ TRUSTED = 0.6  # of the share that the first probe explains
 class FieldMap:
     microscope: MicroscopeModel  # at the middle
     size: tuple[int, int]
-    curvature: float  # per micrometre: the light's wavefront's; one over the LEDs' height, for an ideal objective
-    phase_terms: Tensor | None = None  # (3, modes): the pupil's change with x, with y and with r^2, in half fields
+    pupil_terms: Tensor | None = (
+        None  # (3, modes): the pupil phase's change with x, with y and with r^2, in millimetres
+    )
 
     @classmethod
-    def stated(cls, capture: Capture, wide: bool, device: torch.device) -> "FieldMap":
-        """As the setup has it. Unless that gives the wavefront, the light is flat, but over a `wide` field."""
-        leds = capture.setup.microscope[1]
-        radius_mm = leds.wavefront_radius_mm or (leds.height_mm if wide else None)
-        return cls(MicroscopeModel.of(capture.setup, device), capture.size, 1e-3 / radius_mm if radius_mm else 0.0)
+    def of(cls, channel: Channel, size: tuple[int, int], device: torch.device) -> "FieldMap":
+        terms = None if channel.pupil_terms is None else torch.from_numpy(channel.pupil_terms).to(device)
+        return cls(MicroscopeModel.of(channel.setup, device), size, terms)
+
+    def curved(self, curvature: float) -> "FieldMap":
+        """In light whose wavefront has that curvature, per micrometre."""
+        return replace(
+            self, microscope=replace(self.microscope, curvature=torch.full_like(self.microscope.na, curvature))
+        )
 
     def places(self, regions: list[Region]) -> Tensor:
-        """The regions' middles (count, 2) as (x, y), in pixels from the field's."""
+        """The regions' middles (count, 2) as (x, y), in micrometres from the field's."""
         middles = [
             [(span.start + span.stop - length) / 2 for span, length in zip(region, self.size, strict=True)]
             for region in regions
         ]
-        return self.microscope.sines.new_tensor(middles).flip(1)
+        return self.microscope.sines.new_tensor(middles).flip(1) * self.microscope.pixel_um
 
-    def terms(self, places: Tensor) -> Tensor:
-        """(count, 2) in pixels to (count, 3), which multiply `phase_terms`."""
-        places = places / (max(self.size) / 2)
-        return torch.cat([places, places.square().sum(1, keepdim=True)], 1)
-
-    def at(self, regions: list[Region]) -> MicroscopeModel:
+    def at(self, regions: list[Region], direction: int = 1) -> MicroscopeModel:
         """A batch, with one item for each region."""
         places = self.places(regions)
-        local = self.microscope.mapped(lambda tensor: tensor.expand(len(regions), *tensor.shape[1:]))
-        pose = torch.cat([-self.curvature * local.pixel_um * places, torch.zeros_like(places)], 1)
-        phase = local.phase if self.phase_terms is None else local.phase + self.terms(places) @ self.phase_terms
-        return replace(local, sines=moved(local.sines, pose), phase=phase)
+        local = mapped(lambda tensor: tensor.expand(len(regions), *tensor.shape[1:]), self.microscope)
+        pose = torch.cat([-direction * local.curvature[:, None] * places, torch.zeros_like(places)], 1)
+        phase = (
+            local.phase
+            if self.pupil_terms is None
+            else local.phase + direction * _terms(places / 1000) @ self.pupil_terms
+        )
+        return replace(local, sines=moved(local.sines, pose) if pose.any() else local.sines, phase=phase)
 
     def through(self, local: MicroscopeModel, region: Region) -> "FieldMap":
         """The map that changes as this one does, and has the microscope `local` at `region`."""
-        backwards = FieldMap(local, self.size, -self.curvature, None if self.phase_terms is None else -self.phase_terms)
-        return replace(self, microscope=backwards.at([region]))
+        return replace(self, microscope=replace(self, microscope=local).at([region], -1))
 
-    def refined(self, cleaner: Cleaner) -> "FieldMap":
+    def conjugated(self) -> "FieldMap":
+        if self.pupil_terms is None:
+            return replace(self, microscope=self.microscope.conjugated())
+        terms = replace(self.microscope, phase=self.pupil_terms).conjugated().phase
+        return replace(self, microscope=self.microscope.conjugated(), pupil_terms=terms)
+
+    def refined(self, cleaner: Cleaner, home: Region) -> "FieldMap":
         """Align the bright field in rings of small patches, from the calibrated one outwards. Where too few of them
         hold enough detail, the map stays as it was."""
-        side, pixel_um, (row, column) = min(PROBE_PX, *self.size), self.microscope.pixel_um, cleaner.specimen
-        furthest, home = max(row, column, self.size[0] - row, self.size[1] - column) - side / 2, cleaner.patch(side)
-        if furthest < side / 2 or not (first := self._probe(cleaner, home)):
+        side, (row, column) = min(PROBE_PX, *self.size), cleaner.specimen
+        furthest = max(row, column, self.size[0] - row, self.size[1] - column) - side / 2
+        if furthest < side / 2 or not (first := self._probe(cleaner, cleaner.patch(side))):
             return self
-        reach = FIRST_REACH * self.microscope.widest_na / abs(self.curvature * pixel_um) if self.curvature else furthest
+        bend = max(abs(float(self.microscope.curvature)), 1e-3 / (cleaner.capture.setup.microscope[1].height_mm or 100))
+        reach = FIRST_REACH * self.microscope.widest_na / (bend * self.microscope.pixel_um)
         found, rings = self, max(1, 1 + math.ceil(math.log(furthest / reach, GROWTH) - 0.3))
-        start = self.places([home])
+        start, local, half = (
+            self.places([cleaner.patch(side)]),
+            self.at([home]),
+            max(self.size) * self.microscope.pixel_um / 2,
+        )
         for ring in range(rings):
             radius = furthest / GROWTH ** (rings - 1 - ring)
             corners = [(row + down, column + across) for down in (-radius, radius) for across in (-radius, radius)]
-            regions = [patch_of(self.size, side, corner) for corner in corners]
             probes = [
-                (region, probe.microscope)
-                for region in regions
-                if (self.places([region]) - start).norm() > radius / 3
+                (region, probe)
+                for region in (patch_of(self.size, side, corner) for corner in corners)
+                if (self.places([region]) - start).norm() > radius * self.microscope.pixel_um / 3
                 and (probe := found._probe(cleaner, region))
                 and probe.explained > TRUSTED * first.explained
             ]
             if len(probes) < 3:
                 break
             places = self.places([region for region, _ in probes])
-            offsets = torch.stack([pose_between(first.microscope.sines[0], each.sines[0])[:2] for _, each in probes])
-            curvatures = -(offsets * (places - start)).sum(1) / (places - start).square().sum(1) / pixel_um
-            changes = torch.cat([each.phase - first.microscope.phase for _, each in probes])
-            terms = torch.linalg.pinv(self.terms(places) - self.terms(start), rtol=0.02) @ changes
-            found = replace(
-                self, curvature=float(curvatures.quantile(0.5)), phase_terms=terms if ring == rings - 1 else None
-            ).through(self.at([home]), home)
+            changes = {
+                name: torch.cat([each.flaws[name] - value for _, each in probes]) for name, value in first.flaws.items()
+            }
+            curvatures = -(changes["pose"][:, :2] * (places - start)).sum(1) / (places - start).square().sum(1)
+            changes["phase"][:, DEFOCUS] = changes["defocus"]
+            terms = torch.linalg.pinv(_terms(places / half) - _terms(start / half), rtol=0.02) @ changes["phase"]
+            terms = terms * (1000 / half) ** terms.new_tensor([[1], [1], [2]])
+            curvature = found.microscope.curvature + curvatures.quantile(0.5)
+            found = replace(self, pupil_terms=terms if ring == rings - 1 else None).through(
+                replace(local, curvature=curvature), home
+            )
         return found
 
     def _probe(self, cleaner: Cleaner, region: Region) -> Alignment | None:
-        expected = self.at([region])
-        scene = cleaner.scene([region], expected)
-        return next(iter(align(scene.amplitudes[0].square(), scene.vignetted[0], expected, ("as given",))), None)
+        frames = cleaner.scene([region], self.microscope.na.device).amplitudes[0].square()
+        return next(iter(align(frames, self.at([region]), 1, False)[1:]), None)
+
+
+def _terms(places: Tensor) -> Tensor:
+    """(count, 2) to x, y and r^2: (count, 3)."""
+    return torch.cat([places, places.square().sum(1, keepdim=True)], 1)

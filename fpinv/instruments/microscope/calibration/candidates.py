@@ -1,0 +1,97 @@
+"""Fast starts for the flaws, ranked by the objective after a short fit of the bright field."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from fpinv.devices import batched
+from fpinv.instruments.microscope.calibration.brightfield import Alignment, align
+from fpinv.instruments.microscope.estimator.estimate import Estimate
+from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, SPREADS, Flaws
+from fpinv.instruments.microscope.estimator.scene import Scene
+from fpinv.instruments.microscope.estimator.schedule import TRIAL, Schedule
+from fpinv.instruments.microscope.patches import patch_of
+from fpinv.physics.leds import MicroscopeModel
+from fpinv.physics.panel import ORIENTATIONS, oriented
+from fpinv.solvers.driver import Monitor
+
+RADIUS_BINS, LEAST_SIDE, MARGIN_PX = 18, 48, 12  # a trial's patch is sized so that the pupil has about this radius
+DEFOCUS_STEP, DEFOCUS_REACH = 0.5, 8.0  # radians of the Zernike mode
+DECISIVE = 0.15  # nats a sample by which the bright field prefers a start, that need no second opinion
+HEIGHT_SHARE = 0.3  # of what the bright field says of the height, which a strong specimen biases
+
+
+@dataclass(frozen=True)
+class Candidate:
+    orientation: str = "as given"
+    flaws: Flaws = field(default_factory=dict)
+    cost: float = 0.0  # the bright field's own negative log evidence, for each sample
+
+    @classmethod
+    def of(cls, found: Alignment, flaws: Flaws | None = None) -> "Candidate":
+        return cls(found.orientation, flaws or found.flaws, math.log(1 - min(found.explained, 0.9)))
+
+    def stated(self, model: MicroscopeModel) -> MicroscopeModel:
+        return replace(model, sines=oriented(model.sines, self.orientation))
+
+
+def rank(scene: Scene, stated: MicroscopeModel, candidates: list[Candidate], monitor: Monitor) -> Tensor:
+    """The objective (candidates,) of each, with its own cost."""
+    measured = float((~scene.amplitudes[0, scene.in_use].isnan()).float().mean())
+    side = max(LEAST_SIDE, round(RADIUS_BINS / stated.pupil_cycles / math.sqrt(measured)))
+    patch = replace(scene, periodic=scene.periodic and max(scene.size) <= 2 * side).cropped(patch_of(scene.size, side))
+    starts = [Estimate.first(patch, each.stated(stated), MARGIN_PX, each.flaws) for each in candidates]
+    margin = max(
+        length - seen for start in starts for length, seen in zip(start.specimen.grid, patch.size, strict=True)
+    )
+    together = batched([replace(start, specimen=starts[0].specimen) for start in starts])
+    estimate = Schedule().run(
+        Estimate.first(together.scene, together.stated, margin, together.flaws), TRIAL, BRIGHTNESS, monitor
+    )
+    return estimate.objective.cpu() + torch.tensor([each.cost for each in candidates])
+
+
+def best_start(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough: bool = True) -> Candidate:
+    """Unless `thorough`, the orientation and the aperture are known."""
+    if not (alignments := align(scene.amplitudes[0].square(), stated, len(ORIENTATIONS) if thorough else 1, thorough)):
+        return _by_search(scene, stated, monitor, thorough)
+    candidates = [Candidate.of(alignments[0])]
+    for free in (False, True):
+        found = [each for each in alignments[1:] if each.any_aperture == free]
+        for each in {id(one): one for one in (*found[:1], *sorted(found, key=lambda one: -one.explained)[:1])}.values():
+            pose, shrunk = each.flaws["pose"], each.flaws["pose"].new_tensor([1, 1, HEIGHT_SHARE, 1])
+            if not free:
+                candidates.append(Candidate.of(each, {**each.flaws, "pose": pose * shrunk}))
+            if abs(each.flaws["na"] if free else pose[0, 2]) > (1 if free else 1.3) * SPREADS["height"]:
+                candidates.append(Candidate.of(each))
+    least = min(each.cost for each in candidates)
+    candidates = [each for each in candidates if each.cost < least + DECISIVE]
+    return candidates[int(rank(scene, stated, candidates, monitor).argmin())] if candidates[1:] else candidates[0]
+
+
+def _by_search(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough: bool) -> Candidate:
+    """Where the bright field cannot be aligned: step through the focus, outwards for as long as the objective falls."""
+
+    def at(defocus: float, orientation: str = "as given") -> Candidate:
+        return Candidate(orientation, {"defocus": torch.full_like(stated.na, defocus)})
+
+    sizes = [DEFOCUS_STEP * step for step in range(-3, 4)]
+    while True:
+        objectives = rank(scene, stated, [at(size) for size in sizes], monitor).double()
+        best = int(objectives.argmin())
+        if 0 < best < len(sizes) - 1 or abs(sizes[best]) >= DEFOCUS_REACH or monitor.interrupted:
+            break
+        sizes = sorted(sizes[best] + math.copysign(DEFOCUS_STEP, sizes[best]) * step for step in range(-1, 6))
+    best = min(max(best, 1), len(sizes) - 2)
+    # The residual's variance is nearly a parabola in the defocus.
+    before, least, after = (2 * (objectives - objectives.min())).exp().nan_to_num(1, 1e9)[best - 1 : best + 2].tolist()
+    defocus = sizes[best] + DEFOCUS_STEP * min(
+        1.0, max(-1.0, (before - after) / max(2 * (before - 2 * least + after), 1e-9))
+    )
+    if not thorough:
+        return at(defocus)
+    # Few frames hardly tell the orientations apart, and the stated one is the likeliest.
+    turned = [replace(at(defocus, name), cost=0 if name == "as given" else DECISIVE) for name in ORIENTATIONS]
+    return turned[int(rank(scene, stated, turned, monitor).argmin())] if stated.patterns.single else turned[0]

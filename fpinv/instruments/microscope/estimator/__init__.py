@@ -1,0 +1,1 @@
+"""The one estimator of specimen and microscope. docs/model.md states its objective."""

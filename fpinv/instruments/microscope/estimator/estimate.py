@@ -1,0 +1,262 @@
+"""All that is believed of a batch of patches, and the two ways in which that improves."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from fpinv.instruments.microscope.estimator.flaws import (
+    LIGHT,
+    PUPIL,
+    Flaws,
+    background,
+    dark_field,
+    flawed,
+    spreads,
+    surprise,
+)
+from fpinv.instruments.microscope.estimator.posterior import Posterior, PosteriorDescent
+from fpinv.instruments.microscope.estimator.scene import Scene
+from fpinv.instruments.microscope.estimator.start import first_specimen
+from fpinv.physics.fields import unwrap
+from fpinv.physics.leds import Grids, MicroscopeModel, Windows
+from fpinv.physics.misfit import Misfit
+from fpinv.physics.optics import fast_length, resample, squared_norm
+from fpinv.physics.pupil import DEFOCUS
+from fpinv.physics.specimen import Specimen
+from fpinv.priors.coupled import Laplace, rewhitened
+from fpinv.problem import Effort, Problem
+from fpinv.solvers.driver import Monitor, drive
+from fpinv.solvers.projections import Sequential
+
+MIN_FRAMES = 5
+OVERSAMPLING = 1.1  # of the specimen, beyond the frames' band
+COARSE, FINE = 3.0, 3.7  # samples of an intensity for each period at the pupil's radius: on the way, and at the end
+# Residuals are not independent where the model falls short, so the flaws' prior counts once for so many pixels.
+PIXELS_A_PRIOR = 10
+FIRST_SHARE, LATER_SHARE = 0.03, 0.3  # of a frame's residual that is taken for its variance before it is fitted
+LEAST_VARIANCE = 1e-7  # of a frame's level
+RELAXATIONS = (1.0, 0.3, 0.1)
+LOW_FREQUENCY = 0.15  # pupil radii
+
+
+@dataclass(frozen=True)
+class Estimate:
+    scene: Scene
+    stated: MicroscopeModel
+    flaws: Flaws
+    specimen: Specimen
+    variances: Tensor  # (batch, frames): of an amplitude about the model's; NaN until the frame has been fitted
+    objective: Tensor  # (batch,): the negative log evidence for the frames that were fitted last, for each sample
+    settled: Tensor  # (batch,): how many of the specimen's unknowns those frames settle
+    gain: Tensor  # (batch,): by how much the second half of the last descent lowered its loss, for each sample
+
+    @classmethod
+    def first(cls, scene: Scene, stated: MicroscopeModel, margin: int, flaws: Flaws | None = None) -> "Estimate":
+        """With at least `margin` pixels of the specimen beyond the frames, unless they are periodic."""
+        flaws = {name: torch.zeros_like(spread) for name, spread in spreads(stated, scene).items()} | dict(flaws or {})
+        model, zeros = flawed(stated, flaws, dark_field(stated)), torch.zeros_like(stated.na)
+        # Defocus moves an oblique frame, and spreads its light, by so many pixels either way.
+        blur = math.sqrt(12) * float(model.phase[:, DEFOCUS].abs().max()) / (math.pi * model.pupil_cycles)
+        margin = min(max(margin, 2 * round(blur)), 2 * max(scene.size))
+        rows, columns = (length if scene.periodic else fast_length(length + margin) for length in scene.size)
+        specimen = first_specimen(scene, model, (rows, columns))
+        return cls(scene, stated, flaws, specimen, torch.full_like(scene.levels, torch.nan), zeros, zeros, zeros)
+
+    @cached_property
+    def _dark_field(self) -> Tensor:
+        return dark_field(self.stated)
+
+    @cached_property
+    def model(self) -> MicroscopeModel:
+        model = flawed(self.stated, self.flaws, self._dark_field)
+        return replace(model, widest_na=float(model.na.max()))
+
+    def under(self, model: MicroscopeModel) -> "Estimate":
+        """With `model` as the stated microscope, and no flaws but those of the capture's light."""
+        flaws = {name: each if name in LIGHT else torch.zeros_like(each) for name, each in self.flaws.items()}
+        return replace(self, stated=model, flaws=flaws)
+
+    def seen(self) -> Tensor:
+        """The specimen's planes (batch, 2, rows, columns) over the frames."""
+        return Grids(self.scene.size, self.specimen.grid, self.specimen.shape).seen(self.specimen.planes)
+
+    def without_probes(self) -> "Estimate":
+        """Only with what a batch of them can share."""
+        return replace(self, specimen=replace(self.specimen, wavefront=None, information=None))
+
+    def planes_of(self, field: Tensor) -> Tensor:
+        """The amplitude and unwrapped phase (batch, 2, rows, columns) of a lit field (batch, 1, rows, columns)."""
+        wavefront = self.model.wavefront(Grids(self.scene.size, self.specimen.grid, (field.shape[2], field.shape[3])))
+        wrapped = (field * torch.exp(-1j * wavefront)).angle()[:, 0].nan_to_num(0).cpu().numpy()
+        return torch.cat(
+            [field.abs(), torch.stack([torch.from_numpy(unwrap(each)) for each in wrapped])[:, None].to(field.device)],
+            1,
+        )
+
+    def with_planes(self, planes: Tensor) -> "Estimate":
+        """With that specimen (batch, 2, rows, columns), and the prior that suits it if the bright field is settled."""
+        grids = Grids(self.scene.size, self.specimen.grid, (planes.shape[2], planes.shape[3]))
+        specimen = replace(self.specimen, planes=planes, wavefront=self.model.wavefront(grids), information=None)
+        settled = torch.full_like(
+            self.settled, math.pi * (2 * self.model.pupil_cycles) ** 2 * math.prod(self.scene.size)
+        )
+        return replace(self, specimen=rewhitened(specimen, grids.seen(planes), settled))
+
+    def from_planes(self, planes: Tensor, within: float, share: float = 1.0) -> "Estimate":
+        """As if `planes` (batch, 2, rows, columns) had been fitted to the frames `within` so many pupil radii. Their
+        variance is that `share` of what it leaves."""
+        start, frames = self.with_planes(planes), self.frames(within)
+        grids = start.grids(frames)
+        variances = start.variances_of(frames, start.misfit(grids, frames), start.on(grids).field(), share)
+        return replace(start, variances=self.variances.index_copy(1, frames, variances))
+
+    def frames(self, within: float = math.inf) -> Tensor:
+        """The frames (count,) in use that are lit from `within` so many pupil radii of the axis; at least a few."""
+        radii = self.model.radii().mean(0).where(self.scene.in_use, torch.inf)
+        nearest = radii.sort().values[: MIN_FRAMES if self.stated.patterns.single else 2]
+        return ((radii <= max(within, 1.01 * float(nearest[-1]))) & radii.isfinite()).nonzero()[:, 0]
+
+    def grids(self, frames: Tensor, samples: float = COARSE, upsample: int | None = None) -> Grids:
+        """Without `upsample`, the specimen's grid is just fine enough for `frames` (count,)."""
+        band, grid = OVERSAMPLING * self.model.band(frames), self.specimen.grid
+        rows, columns = (
+            length * upsample if upsample else fast_length(math.ceil(band * length) + 4) for length in grid
+        )
+        return self.model.grids(self.scene.size, grid, (rows, columns), samples)
+
+    def on(self, grids: Grids) -> Specimen:
+        return replace(self.specimen.resampled(grids.shape), wavefront=self.model.wavefront(grids))
+
+    def misfit(self, grids: Grids, frames: Tensor, windows: Windows | None = None) -> Misfit:
+        """Of `frames` (count,), with each pixel at a weight of 1."""
+        optics = self.model.optics(grids, windows or self.model.windows(frames, grids.grid))
+        light, least = background(self.scene, self.flaws)[:, frames], self.scene.floor[:, frames] / 2
+        return Misfit(optics, self.scene.measurements(frames), light, self.scene.likelihood, least=least)
+
+    def variances_of(self, frames: Tensor, misfit: Misfit, field: Tensor, share: float = LATER_SHARE) -> Tensor:
+        """(batch, count), given the `misfit` of `frames` (count,). One that has not been fitted gets a `share` of what
+        `field` (batch, 1, rows, columns) leaves, so that it cannot pull the specimen far."""
+        variances = self.variances[:, frames]
+        if not variances.isnan().any():
+            return variances
+        first = share * misfit.frame_variances(field) + 100 * LEAST_VARIANCE * self.scene.levels[:, frames]
+        return variances.where(~variances.isnan(), first).nan_to_num(1)
+
+    def extend_spectrum(self, within: float, monitor: Monitor) -> "Estimate":
+        """Visit once, from the axis outwards, the frames `within` so many pupil radii that have not been fitted. A
+        descent would find their phases all at once, and so at random."""
+        frames = self.frames(within)
+        new = frozenset(self.variances[0, frames].isnan().nonzero()[:, 0].tolist())
+        if not new or len(new) == len(frames) or monitor.interrupted:
+            return self
+        grids = self.grids(frames)
+        problem = Problem(
+            self.misfit(grids, frames), resample(self.specimen.field(), grids.shape), self.settled, Effort(1)
+        )
+        # Where a pixel's sum is dark but the light beside it is not, a whole correction can overshoot without end.
+        for relaxation in RELAXATIONS:
+            field = Sequential(relaxation=relaxation, frames=new).improve(problem, monitor, 1)
+            if (squared_norm(field) < 2 * squared_norm(problem.guess)).all():
+                return replace(self, specimen=self.on(grids).moved_to(field))
+        return self
+
+    def refine(
+        self, within: float, steps: int, free: Collection[str], monitor: Monitor, stage: str = "starting"
+    ) -> "Estimate":
+        """Descend on the specimen and the `free` flaws, with the frames `within` so many pupil radii. Then bring the
+        frames' variances and the specimen's prior up to date."""
+        if monitor.interrupted:
+            return self
+        frames, unfitted = self.frames(within), bool(self.variances.isnan().all())
+        grids = self.grids(frames)
+        specimen, windows = self.on(grids), self.model.windows(frames, grids.grid)
+        start = self._evened(grids, frames) if unfitted and "gains" in free and self.stated.patterns.single else self
+        plain = start.misfit(grids, frames, windows)
+        variances = self.variances_of(frames, plain, specimen.field(), FIRST_SHARE if unfitted else LATER_SHARE)
+        counts, spread = plain.data.counts(), spreads(self.stated, self.scene)
+        samples, optical = counts.sum(1).clamp_min(1), not set(free) <= {*LIGHT, "curvature"}
+
+        def apply(flaws: Flaws, misfit: Misfit) -> tuple[Misfit, Tensor | None]:
+            moved = optical or "curvature" in free
+            model = (
+                replace(flawed(self.stated, flaws, self._dark_field), widest_na=self.model.widest_na)
+                if moved
+                else self.model
+            )
+            optics = model.optics(grids, windows) if optical else misfit.optics
+            wavefront = model.wavefront(grids) if "curvature" in free else specimen.wavefront
+            return replace(misfit, optics=optics, background=background(self.scene, flaws)[:, frames]), wavefront
+
+        tempering = (math.prod(grids.frame) * samples / len(frames)).sqrt() / PIXELS_A_PRIOR
+        posterior = Posterior(
+            specimen,
+            plain.weighted(1 / variances[:, None, :, None]),
+            start.flaws,
+            {name: spread[name] for name in spread if name in free and (name in LIGHT or spread[name].any())},
+            tempering,
+            apply,
+            LOW_FREQUENCY * self.model.pupil_cycles / specimen.fineness,
+        )
+        if "defocus" in free and not unfitted and not self.stated.patterns.single:
+            posterior.count_occam(PUPIL)
+        step = PosteriorDescent(posterior, steps, samples)
+        losses = drive(step, monitor, stage).losses
+        step.optimiser.settle()
+        flaws, specimen = posterior.found()
+        fitted, wavefront = apply(flaws, plain)
+        specimen = replace(specimen, wavefront=wavefront)
+        settled, occam = Laplace.of(specimen).occam(math.prod(grids.frame) / math.prod(grids.grid))
+        # The fit takes up as large a share of the noise as it has settled unknowns for each sample.
+        variances = fitted.frame_variances(specimen.field()) / (1 - settled / samples).clamp_min(0.2)[:, None]
+        variances = variances + LEAST_VARIANCE * self.scene.levels[:, frames].nan_to_num(1)
+        if not variances.isfinite().any():  # frames that fit nothing; the verdict will say so
+            return replace(self, objective=torch.full_like(samples, torch.inf), gain=0 * samples)
+        prior = tempering * sum(surprise(flaws[name], spread[name]) for name in spread)
+        return replace(
+            self,
+            flaws=flaws,
+            specimen=rewhitened(specimen, grids.seen(specimen.planes), settled),
+            variances=self.variances.index_copy(1, frames, variances),
+            objective=(((counts * variances.log()).sum(1) / 2 + occam + prior) / samples).nan_to_num(torch.inf),
+            settled=settled,
+            gain=torch.stack([each[len(each) // 2 :][:1].sum() - each[-1:].sum() for each in losses]).to(samples)
+            / samples,
+        )
+
+    def _evened(self, grids: Grids, frames: Tensor) -> "Estimate":
+        """With the gains at which those of `frames` (count,) that should be bright have their measured levels."""
+        light = self.misfit(grids, frames).optics.intensities(self.on(grids).field())[:, 0].mean((2, 3))
+        ratios = ((self.scene.levels - self.scene.floor)[:, frames] / light).log().nan_to_num(0).clamp(-1.5, 1.5)
+        gains = (ratios * (light > 0.05) / 2) @ (self.stated.patterns.drive[frames] > 0).float()
+        return replace(self, flaws={**self.flaws, "gains": self.flaws["gains"] + gains})
+
+    def in_stated_unit(self) -> "Estimate":
+        """Brighter LEDs and a darker specimen fit alike. This one's median inner LED is as bright as stated."""
+        model, drive = self.model, self.stated.patterns.drive[self.frames(0.8)]
+        ratios = (
+            model.gains * model.exposures[:, self.frames(0.8)].mean(1, keepdim=True).sqrt() / self.stated.gains
+        ).log()
+        excess = ratios[:, drive.any(0)].quantile(0.5, 1)
+        scale = torch.stack([excess.exp(), torch.ones_like(excess)], 1)
+        specimen = replace(
+            self.specimen,
+            planes=self.specimen.planes * scale[..., None, None],
+            whitening=self.specimen.whitening / scale[:, None],
+        )
+        return replace(self, specimen=specimen, flaws={**self.flaws, "gains": self.flaws["gains"] - excess[:, None]})
+
+    def conjugated(self) -> "Estimate":
+        """The other one that fits as well."""
+        model, specimen = self.model.conjugated(), self.specimen
+        signs = specimen.planes.new_tensor([1, -1])
+        mirrored = replace(
+            specimen,
+            planes=specimen.planes * signs[:, None, None],
+            whitening=specimen.whitening * signs,
+            wavefront=None if specimen.wavefront is None else -specimen.wavefront,
+        )
+        return replace(self.under(model), specimen=mirrored)

@@ -1,0 +1,69 @@
+"""Which frames each descent takes, and for how long at most. The bright field comes first: it is nearly linear."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fpinv.instruments.microscope.estimator.estimate import Estimate
+from fpinv.physics.optics import Size
+from fpinv.problem import Effort
+from fpinv.solvers.driver import Monitor
+
+
+class Stage(NamedTuple):
+    within: float  # pupil radii
+    steps: int
+    rounds: int = 1  # at most: it is run again for as long as the objective falls
+
+
+BRIGHT, NEAR, ALL = 1.0, 2.0, math.inf
+OPENING = (Stage(BRIGHT, 10),)
+TRIAL = (Stage(BRIGHT, 7), Stage(BRIGHT, 7))
+CALIBRATING = (Stage(BRIGHT, 12), Stage(BRIGHT, 12), Stage(NEAR, 20, 4), Stage(ALL, 15))
+INNER = (Stage(BRIGHT, 14), Stage(NEAR, 16, 3))
+OUTER = (Stage(ALL, 8),)
+FOLLOWING = (Stage(BRIGHT, 8), Stage(NEAR, 8), Stage(ALL, 0))  # from the specimen of the time before
+FINAL_STEPS = 15
+TOLERANCES = (1e-4, 7e-3)  # a step on large frames must change more to be worth its time
+AFFORDABLE_PIXELS, LEAST_SHARE = 200**2, 0.45
+FALLING = 0.03  # nats for each sample, in a round
+LEAST_STEPS = 4  # a descent that is due fewer is not worth its probing
+
+
+@dataclass(frozen=True)
+class Schedule:
+    share: float = 1.0  # of each stage's steps
+    large: bool = False
+
+    @classmethod
+    def of(cls, size: Size, steps: int | None, light: bool = True) -> "Schedule":
+        """Small frames can afford more. Asking for a few `steps` shortens every stage, and asking for many gives each
+        its full length; asking for none leaves the other stages as they are. The steps of a method that is not `light`
+        say nothing of how good a start is wanted."""
+        if steps:
+            return cls(min(1.0, (steps + 3) / (FINAL_STEPS + 3)) if light else 1.0)
+        return cls(
+            min(1.0, max(LEAST_SHARE, (AFFORDABLE_PIXELS / math.prod(size)) ** 0.4)),
+            math.prod(size) > AFFORDABLE_PIXELS,
+        )
+
+    @property
+    def final(self) -> Effort:
+        return Effort(round(FINAL_STEPS * self.share**1.5), TOLERANCES[self.large])
+
+    def run(
+        self,
+        estimate: Estimate,
+        stages: Sequence[Stage],
+        free: Collection[str],
+        monitor: Monitor,
+        name: str = "starting",
+    ) -> Estimate:
+        for within, steps, rounds in stages:
+            estimate, due = estimate.extend_spectrum(within, monitor), steps * self.share
+            for _ in range(max(1, round(rounds * self.share**2)) if due >= LEAST_STEPS or within < ALL else 0):
+                estimate = estimate.refine(within, max(LEAST_STEPS, round(due)), free, monitor, name)
+                if not (estimate.gain > FALLING).any():
+                    break
+        return estimate

@@ -1,0 +1,167 @@
+"""Mistakes in a setup that calibration cannot mend. Each remedy is tried on a patch before it is believed."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fpinv.capture import Capture
+from fpinv.devices import CPU
+from fpinv.errors import InputError
+from fpinv.instruments.inspection import order_score
+from fpinv.instruments.microscope.calibration.brightfield import align
+from fpinv.instruments.microscope.calibration.search import Found, calibrate
+from fpinv.instruments.microscope.cleaning import Cleaner, sensor_of
+from fpinv.instruments.microscope.estimator.schedule import NEAR, Schedule
+from fpinv.instruments.microscope.geometry import faults
+from fpinv.instruments.microscope.patches import find_specimen, patch_of
+from fpinv.instruments.microscope.plan import Plan
+from fpinv.instruments.microscope.residuals import Residuals
+from fpinv.physics.leds import MicroscopeModel
+from fpinv.solvers.driver import Monitor
+
+ORDERS = ("rows", "columns", "snake", "spiral")
+SIDE_PX, TRIAL_PX, TRIAL_SHARE = 200, 64, 0.6
+# A calibration may rest on a mistake if it leaves more of the frames' structure than the first share, or changes the
+# dark field's exposure by more than the factor; and on one of the geometry, if it leaves more than the second.
+SUSPECT, SUSPECT_EXPOSURE, GROSS = 0.045, 1.6, 0.15
+# A remedy is advised if it leaves less than the first share of the stated setup's, and applied below the second.
+CLEARLY, BEYOND_DOUBT = 0.6, 0.2
+
+
+@dataclass(frozen=True)
+class Remedy:
+    cause: str
+    table: str
+    keys: Mapping[str, Any]
+    needed: float = CLEARLY
+    left: float = 0.0  # once it has been tried: what it leaves, over what the stated setup does
+
+    @property
+    def lines(self) -> str:
+        values = {key: f'"{value}"' if isinstance(value, str) else value for key, value in self.keys.items()}
+        return f"{' and '.join(f'{key} = {value}' for key, value in values.items())} under [{self.table}]"
+
+    def __str__(self) -> str:
+        return f"{self.cause}; write {self.lines}"
+
+    def applied(self, capture: Capture) -> Capture:
+        note = f"{self.cause}, so this was solved with {self.lines}; write that into the setup"
+        return replace(capture, setup=capture.setup.changed(**{self.table: self.keys}), notes=(*capture.notes, note))
+
+
+def at_one_wavelength(capture: Capture) -> Capture:
+    setups = capture.setup.by_wavelength()
+    return replace(capture, setup=setups[len(setups) // 2])
+
+
+def patch_frames(capture: Capture, side: int = SIDE_PX) -> Tensor:
+    """Intensities (frames, rows, columns) where the specimen is."""
+    region = patch_of(capture.size, side, find_specimen(capture))
+    return sensor_of(capture, region).read(capture, CPU, region)[0]
+
+
+def order_remedy(capture: Capture) -> Remedy | None:
+    """Where the frames dim away from the axis far more steadily in another order of the grid."""
+    leds = capture.setup.microscope[1]
+    if not leds.grid or leds.patterns:
+        return None
+    frames = patch_frames(capture, TRIAL_PX)
+    if (stated := order_score(frames, leds.radii())) > 0.85:
+        return None
+    layouts = [
+        {"order": order, "grid": list(grid)} for grid in dict.fromkeys([leds.grid, leds.grid[::-1]]) for order in ORDERS
+    ]
+    scores = [order_score(frames, capture.setup.changed(leds=each).microscope[1].radii()) for each in layouts]
+    if max(scores) < stated + 0.15:
+        return None
+    best = layouts[int(np.argmax(scores))]
+    keys = {key: value for key, value in best.items() if key == "order" or value != list(leds.grid)}
+    return Remedy("the bright frames are not where the stated order puts them", "leds", keys)
+
+
+def trial(capture: Capture, monitor: Monitor) -> tuple[float, Found]:
+    """A brief calibration on a small patch, and the share of its inner frames' structure that it leaves."""
+    cleaner = Cleaner.of(capture)
+    scene = replace(cleaner.scene([cleaner.patch(TRIAL_PX)], CPU), periodic=False)
+    found = calibrate(scene, MicroscopeModel.of(capture.setup, CPU), Schedule(TRIAL_SHARE), monitor, NEAR)
+    return Residuals.within(found.estimate, NEAR).unexplained()[0], found
+
+
+def _rivals(capture: Capture, stated: float) -> Iterator[Remedy]:
+    lens, leds = capture.setup.microscope
+    other = "intensity" if capture.setup.frames.values == "amplitude" else "amplitude"
+    needed = (
+        BEYOND_DOUBT if other == "amplitude" and capture.in_counts else CLEARLY
+    )  # counts are hardly ever amplitudes
+    yield Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other}, needed)
+    if stated < GROSS:
+        return
+    if leds.grid and leds.order in ("rows", "snake") and not leds.patterns:
+        yield Remedy(
+            "every other row of LEDs runs backwards", "leds", {"order": "snake" if leds.order == "rows" else "rows"}
+        )
+    if not 0.8 < (scale := _pupil_scale(patch_frames(capture), MicroscopeModel.of(capture.setup, CPU))) < 1.25:
+        cause = f"the pupil in the frames' spectra is {scale:.2g} times its stated size, as if the pixels were"
+        yield Remedy(
+            f"{cause} that much {'wider' if scale > 1 else 'narrower'}",
+            "optics",
+            {"pixel_um": float(f"{lens.pixel_um * scale:.3g}")},
+        )
+
+
+def _pupil_scale(frames: Tensor, model: MicroscopeModel) -> float:
+    """The pupil's radius in the spectra of frames (frames, rows, columns), over the stated one. A pupil that is too
+    small grows when it is aligned, so the search starts small."""
+    scale = 0.3
+    for _ in range(6):
+        if not (found := align(frames, replace(model, pixel_um=scale * model.pixel_um), orientations=1)):
+            return 1.0
+        growth = float(found[-1].flaws["na"].exp().nan_to_num(1))
+        scale = min(scale * growth, 0.75 / model.pupil_cycles)
+        if abs(growth - 1) < 0.02:
+            break
+    return scale
+
+
+def is_suspect(left: float, found: Found) -> bool:
+    """Whether a calibration that leaves that share may rest on a mistake."""
+    return left > SUSPECT or abs(float(found.estimate.flaws["dark_field_exposure"])) > math.log(SUSPECT_EXPOSURE)
+
+
+def best_remedy(capture: Capture, monitor: Monitor, stated: float) -> Remedy | None:
+    """The one, if any, whose `trial` leaves far less than the share that the `stated` setup's did."""
+    tried = []
+    for remedy in _rivals(capture, stated):
+        rival = remedy.applied(capture)
+        if stated > 0 and not faults(rival.setup, rival.size):
+            with suppress(InputError):
+                tried.append(replace(remedy, left=max(0.0, trial(rival, monitor)[0]) / stated))
+    clear = [each for each in tried if each.left < each.needed and not monitor.interrupted]
+    return min(clear, key=lambda each: each.left, default=None)
+
+
+def mend_order(capture: Capture) -> Capture:
+    remedy = None if faults(capture.setup, capture.size) else order_remedy(at_one_wavelength(capture))
+    return remedy.applied(capture) if remedy else capture
+
+
+def mend_by_trials(capture: Capture, plan: Plan) -> Capture:
+    """The capture itself, unless the plan's calibration was poor and a remedy is far better. One that is not beyond
+    doubt is only noted."""
+    found, monitor = plan.found, plan.search.job.monitor
+    if not found.changed or monitor.interrupted:
+        return capture
+    if is_suspect(plan.unexplained(), found):
+        middle = at_one_wavelength(capture)
+        if remedy := best_remedy(middle, monitor, trial(middle, monitor)[0]):
+            return (
+                remedy.applied(capture)
+                if remedy.left < BEYOND_DOUBT
+                else replace(capture, notes=(*capture.notes, str(remedy)))
+            )
+    return capture

@@ -1,0 +1,71 @@
+"""What a field leaves of each frame. Noise is white, and anything that came through the lens is not."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fpinv.instruments.microscope.estimator.estimate import Estimate
+from fpinv.physics.misfit import Misfit
+from fpinv.physics.optics import chunks
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """Means (batch, frames) over the measured pixels, of amplitudes; NaN for a frame that was not fitted."""
+
+    variances: Tensor  # of the residual
+    shared: Tensor  # its product with its neighbour's
+    structure: Tensor  # the same of the frame itself, about its mean
+    pairs: Tensor  # how many neighbours were measured
+
+    @classmethod
+    def of(cls, misfit: Misfit, field: Tensor, frames: Tensor, count: int) -> "Residuals":
+        """Of a field (batch, 1, rows, columns), under the `misfit` of `frames` (some,) out of `count`."""
+        optics, data = misfit.optics, misfit.data
+        predicted, parts = misfit.predicted(field)[:, 0], []
+        for run in chunks(len(frames), predicted[:, 0].numel(), field.device):
+            seen = (data.weights[:, 0, run] > 0).expand_as(predicted[:, run]).unflatten(2, optics.frame).float()
+            measured = data.amplitudes[:, 0, run].unflatten(2, optics.frame)
+            errors, samples = (predicted[:, run].view_as(measured) - measured) * seen, seen.sum((2, 3))
+            centred = (measured - ((measured * seen).sum((2, 3)) / samples)[..., None, None]) * seen
+            pairs = _with_neighbours(seen)
+            means = [
+                errors.square().sum((2, 3)) / samples,
+                _with_neighbours(errors) / pairs,
+                _with_neighbours(centred) / pairs,
+            ]
+            parts.append(torch.stack([*means, pairs]))
+        values = torch.cat(parts, 2)
+        return cls(*values.new_full((*values.shape[:2], count), torch.nan).index_copy_(2, frames, values))
+
+    @classmethod
+    def within(cls, estimate: Estimate, radii: float) -> "Residuals":
+        """Of the frames that are lit from within so many pupil radii."""
+        frames = estimate.frames(radii)
+        grids = estimate.grids(frames)
+        return cls.of(
+            estimate.misfit(grids, frames), estimate.on(grids).field(), frames, len(estimate.stated.patterns.lit)
+        )
+
+    def unexplained(self) -> tuple[float, float]:
+        """The share of the frames' structure that is left, and its standard error. Frames count alike, but for those
+        that show little beside their noise."""
+        weights = (self.pairs / (self.structure.clamp_min(0) + self.variances)).nan_to_num(0, 0)
+        whole = (weights * self.structure).nansum().clamp_min(1e-30)
+        error = ((weights * self.variances) ** 2 / self.pairs).nansum().sqrt()
+        return float((weights * self.shared).nansum() / whole), float(error / whole)
+
+    def noise_share(self) -> float:
+        """The white part of the residuals, over the frames' structure, in the median frame."""
+        return float(((self.variances - self.shared) / self.structure.clamp_min(1e-30)).nanmedian())
+
+    def surely_left(self) -> float:
+        """What is surely left of it."""
+        share, error = self.unexplained()
+        return share - 2 * error
+
+
+def _with_neighbours(images: Tensor) -> Tensor:
+    """Each pixel of images (batch, frames, rows, columns) times the next, down and across, summed: (batch, frames)."""
+    return (images[..., 1:, :] * images[..., :-1, :]).sum((2, 3)) + (images[..., 1:] * images[..., :-1]).sum((2, 3))

@@ -1,6 +1,8 @@
 """Fourier ptychography: phaseless low-resolution frames in, one high-resolution image out."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
     from fpinv.io.captures import load, load_series
     from fpinv.io.results import load_result
     from fpinv.networks.catalogue import network
-    from fpinv.priors import Denoiser, Prior
+    from fpinv.priors import Denoiser, ForwardModel, Prior
     from fpinv.priors.diffusion import from_diffusers
     from fpinv.problem import Problem
     from fpinv.report.table import Table
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from fpinv.tools.deepinv import to_deepinv
     from fpinv.tools.folders import solve_into
     from fpinv.tools.inspection import inspect
+    from fpinv.tools.parts import optics, problem
     from fpinv.tools.resolution import measure_resolution
     from fpinv.tools.series import solve_series
 
@@ -37,6 +40,7 @@ __all__ = [
     "Capture",
     "Denoiser",
     "Descent",
+    "ForwardModel",
     "InputError",
     "Method",
     "Needs",
@@ -60,6 +64,8 @@ __all__ = [
     "load_series",
     "measure_resolution",
     "network",
+    "optics",
+    "problem",
     "simulate",
     "solve",
     "solve_into",
@@ -73,6 +79,7 @@ _MODULES = {
     "Capture": "capture",
     "Denoiser": "priors",
     "Descent": "solvers.descent",
+    "ForwardModel": "priors",
     "InputError": "errors",
     "Method": "solvers",
     "Needs": "solvers",
@@ -96,6 +103,8 @@ _MODULES = {
     "load_series": "io.captures",
     "measure_resolution": "tools.resolution",
     "network": "networks.catalogue",
+    "optics": "tools.parts",
+    "problem": "tools.parts",
     "simulate": "simulation",
     "solve": "api",
     "solve_into": "tools.folders",
@@ -108,6 +117,16 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'fpinv' has no attribute {name!r}")
     return getattr(import_module(f"fpinv.{_MODULES[name]}"), name)
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing the module `fpinv.problem` must not hide the function of that name."""
+        if not (name in _MODULES and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __dir__() -> list[str]:

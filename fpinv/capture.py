@@ -54,6 +54,7 @@ class Capture:
     dark: np.ndarray | None = None  # (rows, columns[, 3]): the mean dark frame, as stored
     notes: tuple[str, ...] = ()  # what the reader had to assume
     inputs: tuple[Path, ...] = ()  # the files that it was read from, which nothing may write over
+    tensor: Any = None  # the frames under autograd, if they were simulated from tensors that require gradients
 
     def __post_init__(self) -> None:
         shape, expected = self.frames.shape, self.setup.frame_count

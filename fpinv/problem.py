@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fpinv.physics.misfit import Misfit
+from fpinv.physics.optics import Optics
 from fpinv.physics.specimen import Specimen
 
 
@@ -42,6 +43,11 @@ class Problem:
     strength: float = 1.0  # a prior multiplies its own weight by this
     seed: int = 0
     weights: Path | None = None
+
+    @property
+    def optics(self) -> Optics:
+        """The linear operator."""
+        return self.misfit.optics
 
     @property
     def shape(self) -> torch.Size:

@@ -99,6 +99,15 @@ class Misfit:
         inputs = (spectrum, self.optics.pupils, self.background, detector.mix, detector.down, detector.across)
         return _Loss.apply(self, *inputs) + self.constant
 
+    def of_frames(self, intensities: Tensor) -> Tensor:
+        """The loss (batch,) of frames (batch, channel, frames, *frame) that some other model predicts."""
+        intensities, data = intensities.flatten(3), self.data
+        intensities = intensities if data.pixels is None else intensities.take_along_dim(data.pixels, 3)
+        with torch.no_grad():
+            losses, slopes = self._losses(self.lit(intensities.clone()), slice(None))
+        losses = losses + slopes * (intensities - intensities.detach())  # no change, but in the gradient
+        return (losses * data.weights).sum((1, 2, 3)) / 2 + self.constant
+
     def weighted(self, weights: Tensor) -> "Misfit":
         """With each sample's weight multiplied by `weights`, which broadcasts against the amplitudes."""
         return replace(self, data=replace(self.data, weights=self.data.weights * weights))

@@ -134,6 +134,22 @@ class Optics:
             return self.grid, self.frame
         return (down.shape[2], across.shape[2]), (down.shape[2], across.shape[2])
 
+    @property
+    def samples(self) -> Size:
+        """A field's rows and columns: the frames', unless their pixels sum a finer grid."""
+        return self._sampling[1]
+
+    def radii(self) -> Tensor:
+        """How far each bin of an object's uncentred spectrum lies from the middle of each window's pupil, and so how
+        steeply its light travels: (batch, windows, *shape), in cycles for each of the frames' pixels."""
+        passed, offsets = power(self.pupils.detach()), []
+        for axis, length in enumerate(self.shape):
+            profile = passed.sum(3 - axis)
+            inside = (profile * torch.arange(profile.shape[2], device=passed.device)).sum(2) / profile.sum(2)
+            bins = ifftshift(torch.arange(length, device=passed.device))
+            offsets.append((bins - (self.corners[..., axis] + inside.nan_to_num(0))[..., None]) / self.grid[axis])
+        return torch.hypot(offsets[0][..., None], offsets[1][:, :, None])
+
     def select(self, frames: Tensor) -> "Optics":
         """The operator of some frames (count,) only, where each is one window."""
         return replace(self, corners=self.corners[:, frames], pupils=self.pupils[:, frames])
@@ -252,7 +268,13 @@ class Optics:
         return image.real if self.real else image
 
     def intensities(self, image: Tensor) -> Tensor:
-        """An object (batch, channel, *shape) to its frames (batch, channel, frames, *frame)."""
+        """An object (batch, channel, *shape) to its frames (batch, channel, frames, *frame). One that is not thin
+        gives each window its own: (batch, channel, windows, *shape)."""
+        if image.ndim == 5:
+            bins = (self._starts + self._offsets)[:, None].expand(*image.shape[:3], -1)
+            crops = to_spectrum(image).flatten(3).gather(3, bins).unflatten(3, self.pupils.shape[2:])
+            fields = self.propagate(crops * self.pupils[:, None])
+            return self.detector.read(power(fields), slice(0, self.frames))[0].unflatten(3, self.frame)
         parts = [self.detector.read(power(fields), frames)[0] for frames, fields in self._fields(image, None)]
         return torch.cat(parts, 2).unflatten(3, self.frame)
 

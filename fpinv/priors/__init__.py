@@ -34,6 +34,21 @@ class Prior(nn.Module):
         return 0.0
 
 
+class ForwardModel(Prior):
+    """A prior that predicts the frames itself. The solver fits its `intensities()`, and `forward()` is only what the
+    result shows. It gets the instrument as stated: a calibration would take the specimen for thin."""
+
+    _needs: ClassVar = {"calibrated": False}
+
+    def intensities(self) -> Tensor:
+        """(batch, channel, frames, rows, columns), as `problem.optics.intensities` has them. Called after `forward`."""
+        raise NotImplementedError
+
+    def maps(self) -> dict[str, Tensor]:
+        """Real images of the object's shape, which are saved beside it by name. Called after `forward`."""
+        return {}
+
+
 @dataclass(frozen=True)
 class Denoiser:
     """A prior from `function(images, sigma)`, which removes Gaussian noise of deviation `sigma` from real images

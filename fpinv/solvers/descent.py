@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fpinv.errors import InputError
 from fpinv.physics.optics import squared_norm
-from fpinv.priors import Prior
+from fpinv.priors import ForwardModel, Prior
 from fpinv.problem import Problem, per_item
 from fpinv.solvers import Method, Needs
 from fpinv.solvers.driver import Monitor, Step
@@ -69,14 +69,30 @@ def descend(problem: Problem, prior: Prior) -> Step:
     steps = problem.steps_or(problem.effort.steps if prior.steps is None else prior.steps)
     if not prior.stops_early:
         return kinds[prior.optimiser](problem, prior, steps)
+    if isinstance(prior, ForwardModel):
+        raise InputError("a forward model has no mean of its iterates to stop by; set stops_early = False")
     misfit, held_out = problem.misfit.split(HELD_OUT, problem.generator())
     return EarlyStopping(kinds[prior.optimiser](replace(problem, misfit=misfit), prior, steps), held_out)
+
+
+def _modelled(model: ForwardModel, problem: Problem) -> Callable[[Tensor], Tensor]:
+    """The misfit of the model's own frames, whatever object it shows."""
+    shape = (*problem.shape[:2], problem.optics.frames, *problem.optics.frame)
+
+    def misfit(_: Tensor) -> Tensor:
+        intensities = model.intensities()
+        if intensities.shape != shape or intensities.is_complex():
+            found = f"{intensities.dtype} {tuple(intensities.shape)}"
+            raise InputError(f"{type(model).__name__}'s intensities are {found}; they must be real, of shape {shape}")
+        return problem.misfit.of_frames(intensities)
+
+    return misfit
 
 
 class _DescentStep(Step):
     def __init__(self, problem: Problem, prior: Prior, steps: int) -> None:
         self.prior, self.capturable = prior.to(problem.device), prior.capturable
-        self.misfit: Callable[[Tensor], Tensor] = problem.misfit
+        self.misfit = _modelled(prior, problem) if isinstance(prior, ForwardModel) else problem.misfit
         self.parameters = [parameter for parameter in prior.parameters() if parameter.requires_grad]
         name = type(prior).__name__
         if not self.parameters:
@@ -92,10 +108,22 @@ class _DescentStep(Step):
             raise InputError(f"prior {name}'s penalty has shape {tuple(penalty.shape)}; it must be (batch,)")
         super().__init__(start.to(problem.dtype), steps)
         self.latest = self.estimate  # the iterate that the descent goes on from
+        self.maps = self.tried = self.tried_maps()
+        if any(each.shape != problem.shape or each.is_complex() for each in self.maps.values()):
+            raise InputError(f"prior {name}'s maps must be real, and of shape {tuple(problem.shape)}")
+
+    def tried_maps(self) -> dict[str, Tensor]:
+        maps = self.prior.maps() if isinstance(self.prior, ForwardModel) else {}
+        return {name: image.detach().clone() for name, image in maps.items()}
+
+    def keep_maps(self, kept: Tensor) -> None:
+        """Those of the latest objective, for the items (batch,) whose estimate it became."""
+        for name, image in self.tried.items():
+            torch.where(per_item(kept), image, self.maps[name], out=self.maps[name])
 
     def objective(self) -> tuple[Tensor, Tensor]:
         """The object and the loss (batch,)."""
-        image = self.prior().to(self.estimate.dtype)
+        image, self.tried = self.prior().to(self.estimate.dtype), self.tried_maps()
         return image, self.misfit(image) + self.prior.penalty()
 
     def evaluate(self) -> tuple[Tensor, Tensor, list[Tensor]]:
@@ -128,6 +156,7 @@ class QuasiNewton(_DescentStep):
             accepted = self.optimiser.step(loss, gradients)
         self.pace.lerp_(self.gain(image).nan_to_num(1).clamp_max(8 * self.tolerance), 0.3)
         torch.where(per_item(accepted), image, self.estimate, out=self.estimate)
+        self.keep_maps(accepted)
         self.loss.copy_(self.optimiser.loss)
         self.done.copy_(self.pace < self.tolerance)
 
@@ -154,7 +183,7 @@ class Adam(_DescentStep):
         image, loss, gradients = self.evaluate()
         self.loss.copy_(loss)
         self.latest.copy_(image)
-        _keep_better(image, loss, self.estimate, self.best)
+        self.keep_maps(_keep_better(image, loss, self.estimate, self.best))
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = torch.empty_like(parameter).copy_(gradient)  # fused Adam needs equal layouts
         self.rate.copy_(self.now(self.rates))

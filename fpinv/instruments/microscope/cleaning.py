@@ -135,8 +135,7 @@ def _wraps_round(frames: Tensor) -> bool:
         beside.append(products[:, ::2].nanmean())
     together = torch.cat(across)
     significant = together.nansum() > SIGNIFICANT * together.square().nansum().sqrt()
-    both = all(each.nanmean() > 0 for each in across)
-    return bool(significant and both and together.nanmean() > JOINED * torch.stack(beside).mean())
+    return bool(significant and together.nanmean() > JOINED * torch.stack(beside).mean())
 
 
 def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:

@@ -10,17 +10,19 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from fpinv.physics.leds import MicroscopeModel
 
 SIDE = 48  # of the thumbnail on which surfaces are fitted
-DEGREE = 4
-GLASS_SHARE = 0.3  # of the field: the roughness is the deviation within which so much of it lies
+DEGREE = 6
+GLASS_SHARES = (0.3, 0.7)  # of the field: the roughness is the mean of the deviations within which these lie
+POWERS = (0.5, 0.5, 0.5, 0.75, 1, 1, 1.25, 1.5, 1.5, 1.5)  # of the weights, which close in on the mode from the median
 LEAST_ROUGHNESS = 0.004  # radians
-# A freer surface must cut the roughness by this factor, and by one more for each so many radians that it leaves.
-GAIN, ROUGH = 1.1, 0.06
-MOST_SWELL = 3.0  # radians that a surface may rise beyond a ramp and a diverging wave
+# A freer surface must cut the roughness by this factor, and by one more for each so many radians of fine texture.
+# That holds on a field of so many periods at the pupil's radius; on a wider one, a swell is less likely the specimen's.
+GAIN, TEXTURE, PERIODS = 1.15, 0.006, 30
+MOST_SWELL, SWELL_A_SAG = 3.0, 0.2  # radians that a surface may rise beyond a ramp and a wave; and more on a wide field
 MOST_CURVED = 12.0  # in units of the LEDs' own; an objective that is not telecentric adds to it
 LEAST_SAG = 0.5  # radians from the middle to a side, below which a wave's sign is in doubt
 CLEARLY = 2.0  # the factor by which a converging wave must beat all the others, before the phase is taken as inverted
@@ -56,12 +58,16 @@ class _Glass:
     def __init__(self, planes: Tensor) -> None:
         amplitude, self.phase = planes.cpu().double().nan_to_num(0).flatten(1)
         self.light = (amplitude / amplitude.quantile(0.75).clamp_min(1e-30)).clamp(0, 1) ** 4 + 1e-9
+        smooth = avg_pool2d(self.phase.view(1, *planes.shape[1:]), 3, 1)[0]
+        self.texture = float((self.phase.view(planes.shape[1:])[1:-1, 1:-1] - smooth).abs().quantile(GLASS_SHARES[0]))
         self.monomials = torch.kron(_powers(planes.shape[1]), _powers(planes.shape[2]))
 
     def roughness(self, errors: Tensor) -> float:
         sizes, order = errors.abs().sort()
-        within = self.light[order].cumsum(0) < GLASS_SHARE * self.light.sum()
-        return float(sizes[int(within.sum())]) + LEAST_ROUGHNESS
+        shares = self.light[order].cumsum(0) / self.light.sum()
+        return float(
+            (sizes[torch.searchsorted(shares, shares.new_tensor(GLASS_SHARES))] + LEAST_ROUGHNESS).prod().sqrt()
+        )
 
     def fit(self, start: Tensor, shapes: Tensor) -> tuple[float, Tensor]:
         """The roughness and the terms, from those of `start` plus any mix of `shapes` (count, terms)."""
@@ -70,12 +76,12 @@ class _Glass:
         levels = left.quantile(torch.linspace(0.05, 0.95, 10, dtype=left.dtype))
         densest, fits = min((left - level for level in levels), key=self.roughness), []
         for errors in [densest, 0 * left][: 1 + (len(shapes) > 1)]:
-            for _ in range(12):
-                weights = self.light / (errors**2 + (2 * self.roughness(errors)) ** 2) ** 1.5
+            for power in POWERS:
+                weights = self.light / (errors**2 + self.roughness(errors) ** 2) ** power
                 normal = basis.T @ (basis * weights[:, None])
                 mix = torch.linalg.solve(normal + 1e-9 * normal.diag().diag(), basis.T @ (left * weights))
                 errors = left - basis @ mix
-            fits.append((self.roughness(errors), start + mix @ shapes))
+                fits.append((self.roughness(errors), start + mix @ shapes))
         return min(fits, key=lambda fit: fit[0])
 
 
@@ -108,7 +114,10 @@ def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], he
         return float(-torch.sub(*(glass.monomials @ rest).aminmax()))
 
     def cost(roughness: float, freedoms: float) -> float:
-        return roughness * (GAIN + roughness / ROUGH) ** freedoms
+        return (
+            roughness
+            * (GAIN + glass.texture / TEXTURE / max(1, min(size) * model.pupil_cycles / PERIODS) ** 2) ** freedoms
+        )
 
     # The light is usually flat, or that of a point at the LEDs' height.
     usual = {known: 0.1, 0.0: 0.0} | ({own: 0.0, -own: 0.5} if height_mm else {})
@@ -117,11 +126,11 @@ def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], he
         for each, more in usual.items()
         if (fit := glass.fit((each - known) * wave, _shapes(1)))
     ]
-    free = [torch.cat([_shapes(1), wave[None] / wave.max()]), *map(_shapes, range(2, DEGREE + 1))]
+    free = [torch.cat([_shapes(1), wave[None] / wave.max()]), *map(_shapes, (2, 3, 4, DEGREE))]
     terms = min(fits, key=lambda fit: fit[0])[1]
     for freedoms, shapes in enumerate(free):
         roughness, found = glass.fit(terms, shapes)
-        if swell(found) < MOST_SWELL:
+        if swell(found) < MOST_SWELL + SWELL_A_SAG * abs(curvature(found)) * float(wave.max()):
             fits.append((cost(roughness, 1 + freedoms / 2), terms := found))
     least, terms = min(fits, key=lambda fit: fit[0])
     rivals = [each for each, others in fits if curvature(others) > -own / 2]

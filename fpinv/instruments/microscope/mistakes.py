@@ -98,7 +98,8 @@ def _rivals(capture: Capture, stated: float) -> Iterator[Remedy]:
     needed = (
         BEYOND_DOUBT if other == "amplitude" and capture.in_counts else CLEARLY
     )  # counts are hardly ever amplitudes
-    yield Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other}, needed)
+    if (leds.radii() > 1.2 * lens.na).any():  # a bright field alone fits either reading, with another contrast
+        yield Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other}, needed)
     if stated < GROSS:
         return
     if leds.grid and leds.order in ("rows", "snake") and not leds.patterns:

@@ -42,6 +42,8 @@ def fit_periodic(
     best = Found(exact, changed=False)
     if may_change and not monitor.interrupted and min(left, Residuals.within(exact, NEAR).surely_left()) > EXPLAINED:
         best = _best_of_rivals(exact, calibrate(scene, stated, schedule, monitor), schedule, monitor)
+    if quiet and left < 2 * Residuals.within(best.estimate, INNER_RADII).surely_left():
+        return Found(first, changed=False, free_field=field)
     return replace(best, estimate=schedule.run(best.estimate, OUTER, LIGHT, monitor))
 
 
@@ -51,14 +53,15 @@ def _fit_freely(
     """The estimate with its sharp edge; the inner frames' field; the share of their structure that this leaves; and
     whether they are quiet."""
     first, problem = with_sharp_edge(first, guess, monitor)
-    frames, left, quiet = first.frames(INNER_RADII), 1.0, False
+    frames, left, noise = first.frames(INNER_RADII), 1.0, 1.0
     steps = round(FREE_STEPS * schedule.share**1.5) if guess is None else 0
     for _ in range(ROUNDS):
         problem, steps = descended(problem, steps, monitor), ROUND_STEPS
         residuals = Residuals.of(problem.misfit, problem.guess, frames, len(first.stated.patterns.lit))
-        before, left, quiet = left, residuals.surely_left(), residuals.noise_share() < QUIET
+        before, left, noise = left, residuals.surely_left(), residuals.noise_share()
         if left < EXPLAINED or left > FALLING * before or monitor.interrupted:
             break
+    quiet = noise < max(QUIET, 2 * left)
     if not quiet and left > EXPLAINED:  # what is left may be only what the prior has smoothed away
         unsmoothed = Descent(Pixels).improve(problem, monitor, ROUND_STEPS // 2)
         left = Residuals.of(problem.misfit, unsmoothed, frames, len(first.stated.patterns.lit)).surely_left()

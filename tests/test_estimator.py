@@ -9,6 +9,8 @@ from scipy import ndimage
 
 import fpinv
 from benchmarks import literal
+from fpinv.instruments.microscope.levelling import surface_of, thumbnail
+from fpinv.physics.leds import MicroscopeModel
 
 STATED = literal.Microscope(grid=5, upsample=3)
 TRUE = replace(STATED, offset_mm=(0.7, -0.5), rotation_deg=1.5, defocus_um=120, whole_bins=False)
@@ -70,6 +72,17 @@ def test_a_cell_has_its_true_height_on_glass_at_zero(height, depths_of_field):
     assert result.verdict == "good"
     assert result.phase[phase > 0.7 * height].mean() == pytest.approx(phase[phase > 0.7 * height].mean(), rel=0.12)
     assert np.percentile(abs(result.phase[phase < 0.01]), 95) < 0.2
+
+
+@pytest.mark.parametrize(("side", "radius"), [(96, 0.5), (256, 0.4), (256, 0.7), (1024, 0.6)])
+def test_levelling_takes_out_the_light_s_swell_and_leaves_a_large_cell(side, radius):
+    y, x = np.meshgrid(*[np.linspace(-1, 1, 96)] * 2, indexing="ij")
+    cell = 5 * (1 - (x**2 + y**2) / radius**2).clip(0) ** 2
+    light = 0.4 * x + 0.5 * (x**2 + y**2) + 0.3 * x * y**2 + np.random.default_rng(0).normal(0, 0.01, x.shape)
+    planes = torch.tensor(np.stack([1 + 0 * x, cell + light]))
+    model = MicroscopeModel.of(fpinv.Setup.of(STATED.setup()), torch.device("cpu"))
+    levelled = planes[1] - surface_of(thumbnail(planes), model, (side, side), 200).phase((96, 96))
+    assert abs(levelled.numpy() - cell).max() < 0.15
 
 
 def test_light_that_would_converge_turns_the_phase_s_sign():

@@ -15,14 +15,14 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 from fpinv.physics.leds import MicroscopeModel
 
 SIDE = 48  # of the thumbnail on which surfaces are fitted
-DEGREE = 6
+DEGREE = 8
 GLASS_SHARES = (0.3, 0.7)  # of the field: the roughness is the mean of the deviations within which these lie
 POWERS = (0.5, 0.5, 0.5, 0.75, 1, 1, 1.25, 1.5, 1.5, 1.5)  # of the weights, which close in on the mode from the median
 LEAST_ROUGHNESS = 0.004  # radians
 # A freer surface must cut the roughness by this factor, and by one more for each so many radians of fine texture.
 # That holds on a field of so many periods at the pupil's radius; on a wider one, a swell is less likely the specimen's.
 GAIN, TEXTURE, PERIODS = 1.15, 0.006, 30
-MOST_SWELL, SWELL_A_SAG = 3.0, 0.2  # radians that a surface may rise beyond a ramp and a wave; and more on a wide field
+MOST_SWELL = 3.0  # radians that a surface may rise beyond a ramp and a wave, on such a field
 MOST_CURVED = 12.0  # in units of the LEDs' own; an objective that is not telecentric adds to it
 LEAST_SAG = 0.5  # radians from the middle to a side, below which a wave's sign is in doubt
 CLEARLY = 2.0  # the factor by which a converging wave must beat all the others, before the phase is taken as inverted
@@ -62,12 +62,15 @@ class _Glass:
         self.texture = float((self.phase.view(planes.shape[1:])[1:-1, 1:-1] - smooth).abs().quantile(GLASS_SHARES[0]))
         self.monomials = torch.kron(_powers(planes.shape[1]), _powers(planes.shape[2]))
 
-    def roughness(self, errors: Tensor) -> float:
+    def roughness(self, errors: Tensor, within: tuple[float, ...] = GLASS_SHARES) -> float:
         sizes, order = errors.abs().sort()
         shares = self.light[order].cumsum(0) / self.light.sum()
-        return float(
-            (sizes[torch.searchsorted(shares, shares.new_tensor(GLASS_SHARES))] + LEAST_ROUGHNESS).prod().sqrt()
-        )
+        deviations = sizes[torch.searchsorted(shares, shares.new_tensor(within))] + LEAST_ROUGHNESS
+        return float(deviations.log().mean().exp())
+
+    def flattest(self, terms: Tensor) -> float:
+        """The roughness of the flattest part alone, about a surface."""
+        return self.roughness(self.phase - self.monomials @ terms, GLASS_SHARES[:1])
 
     def fit(self, start: Tensor, shapes: Tensor) -> tuple[float, Tensor]:
         """The roughness and the terms, from those of `start` plus any mix of `shapes` (count, terms)."""
@@ -104,6 +107,8 @@ def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], he
     wave[2, 0], wave[0, 2] = (math.pi * half**2 / model.wavelength_um for half in (down, across))
     wave, own = wave.flatten(), 1e-3 / (height_mm or 100)
 
+    width = max(1, min(size) * model.pupil_cycles / PERIODS)
+
     def curvature(terms: Tensor) -> float:
         return known + float(terms @ wave / (wave @ wave))
 
@@ -114,10 +119,7 @@ def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], he
         return float(-torch.sub(*(glass.monomials @ rest).aminmax()))
 
     def cost(roughness: float, freedoms: float) -> float:
-        return (
-            roughness
-            * (GAIN + glass.texture / TEXTURE / max(1, min(size) * model.pupil_cycles / PERIODS) ** 2) ** freedoms
-        )
+        return roughness * (GAIN + glass.texture / TEXTURE / width**2) ** freedoms
 
     # The light is usually flat, or that of a point at the LEDs' height.
     usual = {known: 0.1, 0.0: 0.0} | ({own: 0.0, -own: 0.5} if height_mm else {})
@@ -126,11 +128,12 @@ def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], he
         for each, more in usual.items()
         if (fit := glass.fit((each - known) * wave, _shapes(1)))
     ]
-    free = [torch.cat([_shapes(1), wave[None] / wave.max()]), *map(_shapes, (2, 3, 4, DEGREE))]
+    free = [torch.cat([_shapes(1), wave[None] / wave.max()]), *map(_shapes, (2, 3, 4, 6, DEGREE)[: 4 + (width > 2)])]
     terms = min(fits, key=lambda fit: fit[0])[1]
     for freedoms, shapes in enumerate(free):
         roughness, found = glass.fit(terms, shapes)
-        if swell(found) < MOST_SWELL + SWELL_A_SAG * abs(curvature(found)) * float(wave.max()):
+        # A surface that follows a large, smooth cell leaves the glass round it less flat than it was.
+        if swell(found) < MOST_SWELL * width**2 and glass.flattest(found) < glass.flattest(terms) / GAIN:
             fits.append((cost(roughness, 1 + freedoms / 2), terms := found))
     least, terms = min(fits, key=lambda fit: fit[0])
     rivals = [each for each, others in fits if curvature(others) > -own / 2]

@@ -7,10 +7,12 @@ from fpinv.capture import Capture
 from fpinv.errors import InputError
 from fpinv.instruments.microscope.calibration.choice import Search, even_light
 from fpinv.instruments.microscope.calibration.field_map import FieldMap
-from fpinv.instruments.microscope.calibration.search import Found, fit_specimen, margin_for
+from fpinv.instruments.microscope.calibration.search import Found, margin_for
+from fpinv.instruments.microscope.calibration.wavefront import with_wavefront
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.schedule import NEAR, Schedule
+from fpinv.instruments.microscope.estimator.flaws import LIGHT
+from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, OUTER, Schedule
 from fpinv.instruments.microscope.geometry import faults
 from fpinv.instruments.microscope.levelling import LEAST_SAG, surface_of, thumbnail
 from fpinv.instruments.microscope.residuals import Residuals
@@ -78,8 +80,12 @@ class Plan:
         if scene is None or scene.size == self.found.estimate.scene.size:
             return self
         light, margin = even_light(self.found.estimate), margin_for(scene)
+        estimate, free = Estimate.first(scene, model, margin, light), self.search.light
         if job.options.init is None:
-            estimate = fit_specimen(scene, model, self.search.light, self.schedule, job.monitor, light, margin)
-        else:
-            estimate = Estimate.first(scene, model, margin, light)
+            estimate = self.schedule.run(
+                self.schedule.run(estimate, OPENING, LIGHT, job.monitor), INNER[:1], free, job.monitor
+            )
+            if "curvature" in free and self.found.changed:
+                estimate = with_wavefront(estimate, self.cleaner.capture.setup.microscope[1].height_mm, job.monitor)
+            estimate = self.schedule.run(estimate, (*INNER[1:], *OUTER), LIGHT, job.monitor)
         return replace(self, found=replace(self.found, estimate=estimate))

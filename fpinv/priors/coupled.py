@@ -30,7 +30,7 @@ def slopes(images: Tensor) -> tuple[Tensor, Tensor]:
     return images.roll(-1, 2).sub_(images), images.roll(-1, 3).sub_(images)
 
 
-def _mixed(matrix: Tensor, images: Tensor) -> Tensor:
+def mixed(matrix: Tensor, images: Tensor) -> Tensor:
     """(batch, 2, 2) times (batch, 2, rows, columns)."""
     return (matrix @ images.flatten(2)).view_as(images)
 
@@ -59,7 +59,7 @@ class _JointVariation(torch.autograd.Function):
 def variation(specimen: Specimen, planes: Tensor) -> Tensor:
     """The negative log prior (batch,) of `planes` (batch, 2, rows, columns), on the specimen's grid."""
     fineness = specimen.fineness
-    return _JointVariation.apply(_mixed(specimen.whitening, planes), specimen.rounding / fineness) / fineness
+    return _JointVariation.apply(mixed(specimen.whitening, planes), specimen.rounding / fineness) / fineness
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Laplace:
     def of(cls, specimen: Specimen, strength: Tensor | float = 1.0) -> "Laplace":
         """The prior counts `strength` (batch,) times."""
         assert specimen.information is not None
-        down, across = slopes(_mixed(specimen.whitening, specimen.planes))
+        down, across = slopes(mixed(specimen.whitening, specimen.planes))
         squared = down.square_().addcmul_(across, across).sum(1, keepdim=True)
         weight = squared.add_(per_item(specimen.rounding / specimen.fineness) ** 2).rsqrt_().mean((1, 2, 3))
         matrix = (specimen.whitening.mT @ specimen.whitening).flatten(1)[:, [0, 3, 1]]
@@ -121,7 +121,7 @@ def rewhitened(specimen: Specimen, seen: Tensor, settled: Tensor) -> Specimen:
     least = LEAST_SHARE * (amplitude + phase) + 1e-10
     covariance = covariance + torch.stack([least, least + OWN_PHASE * amplitude], 1).diag_embed()
     whitening = torch.linalg.inv_ex(torch.linalg.cholesky_ex(covariance).L).inverse
-    length = _mixed(whitening, rises).square().sum((1, 2)).sqrt().mean(1).clamp_min(1e-3)
+    length = mixed(whitening, rises).square().sum((1, 2)).sqrt().mean(1).clamp_min(1e-3)
     cost = (
         COST
         * (TYPICAL_SPARSITY / length).clamp_max(3)
@@ -137,10 +137,10 @@ class CoupledVariation(Prior):
 
     steps, tolerance, optimiser, capturable = None, None, "lbfgs", True
 
-    def __init__(self, specimen: Specimen, weight: Tensor | float = 1.0) -> None:
-        """The penalty is `weight` (batch,) times the negative log prior."""
+    def __init__(self, specimen: Specimen, weight: Tensor | float = 1.0, laplace: Laplace | None = None) -> None:
+        """The penalty is `weight` (batch,) times the negative log prior. Another penalty needs its own `laplace`."""
         super().__init__()
-        self.specimen, self.weight, laplace = specimen, weight, Laplace.of(specimen, weight)
+        self.specimen, self.weight, laplace = specimen, weight, laplace or Laplace.of(specimen, weight)
         # Phase that flickers beyond the frames' band would pass for absorption.
         seen = laplace.information[:, :1] / (laplace.information[:, :1] + UNSEEN * laplace.precision[:, :1] + 1e-30)
         root = laplace.root() * (seen / 2).sqrt()

@@ -125,15 +125,20 @@ def _posed(
     if free_field is not None:
         problem = with_all_frames(estimate, grids, free_field, schedule, job.monitor)
     else:
-        grids = estimate.grids(frames, FINE) if needs.coupled else grids
-        specimen, misfit = estimate.on(grids), estimate.misfit(grids, frames)
-        variances = estimate.variances_of(frames, misfit, field := specimen.field())
-        typical = variances.median(1, keepdim=True).values
-        misfit = misfit.weighted((typical / variances)[:, None, :, None])
-        problem = Problem(misfit, field, typical[:, 0].sqrt(), schedule.final, fitted=True)
-        problem = replace(problem, specimen=_informed(specimen, problem, estimate))
+        problem = specimen_problem(estimate, estimate.grids(frames, FINE) if needs.coupled else grids, schedule)
     # The guess fits the noise too. A light method's own steps mend that, but networks know no noise so coarse.
     return problem if needs.light else replace(problem, warm_up=(WarmUp(),))
+
+
+def specimen_problem(estimate: Estimate, grids: Grids, schedule: Schedule) -> Problem:
+    """Of all the frames in use, each weighed by its own variance."""
+    frames = estimate.frames()
+    specimen, misfit = estimate.on(grids), estimate.misfit(grids, frames)
+    variances = estimate.variances_of(frames, misfit, field := specimen.field())
+    typical = variances.median(1, keepdim=True).values
+    misfit = misfit.weighted((typical / variances)[:, None, :, None])
+    problem = Problem(misfit, field, typical[:, 0].sqrt(), schedule.final, fitted=True)
+    return replace(problem, specimen=_informed(specimen, problem, estimate))
 
 
 def _informed(specimen: Specimen, problem: Problem, estimate: Estimate) -> Specimen:

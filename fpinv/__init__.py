@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fpinv.tools.calibrating import calibrate
     from fpinv.tools.comparison import compare
     from fpinv.tools.deepinv import to_deepinv
+    from fpinv.tools.designing import design
     from fpinv.tools.folders import solve_into
     from fpinv.tools.inspection import inspect
     from fpinv.tools.parts import optics, problem
@@ -57,6 +58,7 @@ __all__ = [
     "WarmStarted",
     "calibrate",
     "compare",
+    "design",
     "from_diffusers",
     "inspect",
     "load",
@@ -96,6 +98,7 @@ _MODULES = {
     "WarmStarted": "solvers.warm_start",
     "calibrate": "tools.calibrating",
     "compare": "tools.comparison",
+    "design": "tools.designing",
     "from_diffusers": "priors.diffusion",
     "inspect": "tools.inspection",
     "load": "io.captures",

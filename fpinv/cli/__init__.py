@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from fpinv.cli import solve, tools, train
+from fpinv.cli import design, solve, tools, train
 from fpinv.errors import NO_ROOM, InputError, first_line
 
 # PyTorch raises a plain runtime error: on a GPU, on Linux and macOS, and on Windows.
@@ -45,6 +45,7 @@ def _options(
 
 for command in (solve.solve, tools.init, tools.simulate, tools.inspect, tools.calibrate, tools.compare):
     app.command()(command)
+app.command()(design.design)
 app.add_typer(train.app, name="train")
 
 

@@ -47,7 +47,7 @@ class Job:
         """Whatever can be refused is refused here, before any work is done."""
         device, asked = choose_device(options.device), options.method or options.prior
         if asked == "auto" and not options.method:
-            asked = automatic(complex_object, bool(options.weights))
+            asked = automatic(complex_object, options.weights_path)
         name, method = find_method(asked, "method" if options.method else "prior")
         own = not any(method.code is known.code for known in METHODS.values())
         if complex_object and not method.needs.complex:

@@ -4,9 +4,11 @@ import inspect
 import pkgutil
 import runpy
 import sys
+from pathlib import Path
 from typing import Any
 
 from fpinv.errors import InputError, first_line
+from fpinv.networks.catalogue import kind_of
 from fpinv.priors import Denoiser, Prior
 from fpinv.priors.dcgan import DCGANCode
 from fpinv.priors.denoiser import trained_denoiser
@@ -18,8 +20,10 @@ from fpinv.solvers import Method
 from fpinv.solvers.copram import CoPRAM
 from fpinv.solvers.descent import Descent
 from fpinv.solvers.diffusion import Diffusion
+from fpinv.solvers.dpc import DPC
 from fpinv.solvers.glow import UnderGlow
 from fpinv.solvers.iera import IERA
+from fpinv.solvers.learned import Learned
 from fpinv.solvers.loops import Solver
 from fpinv.solvers.plug_and_play import PlugAndPlay
 from fpinv.solvers.projections import EPRY, Sequential
@@ -62,6 +66,7 @@ METHODS: dict[str, Method] = {
     "start": as_method(Guess),
     "none": as_method(Pixels),
     "tv": as_method(TotalVariation),
+    "specimen": Learned(),
     "dip": as_method(Refitted(DeepImagePrior)),
     "decoder": as_method(Refitted(DeepDecoder)),
     "glow": as_method(UnderGlow),
@@ -77,12 +82,13 @@ METHODS: dict[str, Method] = {
     "block-copram": CoPRAM(block=4),
     "gs": Sequential(),
     "epry": EPRY(),
+    "dpc": DPC(),
 }
 
 
-def automatic(complex_object: bool, weights_given: bool) -> str:
+def automatic(complex_object: bool, weights: Path | None = None) -> str:
     """What `auto` stands for."""
-    return "tv" if complex_object and not weights_given else "denoiser"
+    return "specimen" if complex_object and (weights is None or kind_of(weights) == "specimen") else "denoiser"
 
 
 def find_method(asked: Any, role: str) -> tuple[str, Method]:

@@ -34,7 +34,16 @@ STORED = ROOT / "tests/stored"
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/compare.md", "docs/data.md", "docs/priors.md", "docs/reference.md", "docs/setup.md"]
+    "page",
+    [
+        "README.md",
+        "docs/compare.md",
+        "docs/few-frames.md",
+        "docs/data.md",
+        "docs/priors.md",
+        "docs/reference.md",
+        "docs/setup.md",
+    ],
 )
 def test_a_page_s_commands_and_snippets_run(page, tmp_path, monkeypatch, slide):
     monkeypatch.chdir(tmp_path)

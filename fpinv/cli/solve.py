@@ -30,13 +30,15 @@ def solve(
     prior: Annotated[
         str,
         Option(
-            help="auto, none, tv, dip, decoder, glow, dcgan, denoiser, diffusion, supervised, start or module:Class."
+            help="auto, none, tv, specimen, dip, decoder, glow, dcgan, denoiser, diffusion, supervised, start "
+            "or module:Class."
         ),
     ] = "auto",
     method: Annotated[
         str | None,
         Option(
-            help="iera, copram, block-copram, gs, epry, invertible-ptych, untrained-ptych, deep-ptych or module:name."
+            help="iera, copram, block-copram, gs, epry, dpc, invertible-ptych, untrained-ptych, deep-ptych "
+            "or module:name."
         ),
     ] = None,
     output: Annotated[

@@ -159,6 +159,39 @@ def supervised(
     _train(build, tiles, drawings, output, steps, minutes, batch, rate, device, seed, weights)
 
 
+@app.command()
+def specimen(
+    sources: Annotated[
+        list[Path], Argument(help="Your result folders, to fine-tune on; or else photographs.", show_default=False)
+    ],
+    output: Output = None,
+    steps: Steps = None,
+    minutes: Minutes = None,
+    width: Width = None,
+    batch: Batch = None,
+    rate: Rate = None,
+    sheet: Sheet = None,
+    weights: Annotated[Path | None, Option(help="Start from these. [default: for results, the shipped ones]")] = None,
+    device: Device = "auto",
+    seed: Seed = 0,
+) -> None:
+    """A microscope's prior, for --prior specimen. It also learns from cells, beads and targets that it draws."""
+    from fpinv.networks.weights import shipped
+    from fpinv.training.images import read_tiles
+    from fpinv.training.learned import FINE_TUNING_RATE, PHOTOGRAPH_PX, SpecimenRecipe
+    from fpinv.training.results import read_specimens, result_files
+
+    if files := result_files(sources):
+        tiles, weights = read_specimens(files), weights or (None if width else shipped("specimen"))
+    else:
+        tiles = read_tiles(sources, PHOTOGRAPH_PX, False, sheet, True)
+    rate = rate or (FINE_TUNING_RATE if weights else None)
+    _train(
+        lambda: SpecimenRecipe(tiles.shape[-1], **_given(width=width)),
+        *(tiles, 0.0, output, steps, minutes, batch, rate, device, seed, weights),
+    )
+
+
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 

@@ -14,6 +14,7 @@ KINDS = {
     "dcgan": "dcgan:DCGAN",
     "denoiser": "unet:GaussianDenoiser",
     "glow": "glow:Glow",
+    "specimen": "specimen:SpecimenNetwork",
     "supervised": "generator:Generator",
 }
 
@@ -24,6 +25,12 @@ def network(name: str | Path) -> Network:
     if not path.exists():
         names = ", ".join(sorted(file.stem for file in SHIPPED.glob("*.safetensors")))
         raise InputError(f"{name}: no such network or file; the shipped ones are {names}")
-    with reading(path, "weights from `fpinv train`"), safe_open(path, "pt") as file:
-        kind = KINDS[json.loads(file.metadata()["fpinv"])["kind"]]
+    with reading(path, "weights from `fpinv train`"):
+        kind = KINDS[kind_of(path)]
     return pkgutil.resolve_name(f"fpinv.networks.{kind}").load(path)
+
+
+def kind_of(name: str | Path) -> str:
+    """What `fpinv train` made those weights as."""
+    with reading(path := weights_file(name), "weights from `fpinv train`"), safe_open(path, "pt") as file:
+        return json.loads(file.metadata()["fpinv"])["kind"]

@@ -17,10 +17,10 @@ CHARACTERS = list(string.ascii_letters + 3 * string.digits + "      .,-")
 def drawings(count: int, side: int, channels: int) -> Tensor:
     """uint8 (count, channels, side, side); the same on every call."""
     random = np.random.default_rng(0)
-    return torch.from_numpy(np.stack([_drawing(random, side, channels) for _ in range(count)])).permute(0, 3, 1, 2)
+    return torch.from_numpy(np.stack([drawing(random, side, channels) for _ in range(count)])).permute(0, 3, 1, 2)
 
 
-def _drawing(random: np.random.Generator, side: int, channels: int) -> np.ndarray:
+def drawing(random: np.random.Generator, side: int, channels: int) -> np.ndarray:
     span = side * OVERSAMPLING
     two_tone = random.random() < 0.65
     canvas = Image.new("L", (span, span), 0 if two_tone else int(random.integers(256)))

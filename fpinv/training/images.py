@@ -27,7 +27,7 @@ def read_tiles(paths: Sequence[Path], size: int, whole: bool, sheet: int | None,
         sides = [side for picture in pictures if (side := min(picture.shape[1:])) >= size]
         if not sides:
             raise InputError(f"{paths[0]}: no image is {size} pixels across; lower --size")
-        tiles = [tile for picture in pictures for tile in _cut(picture, min(*sides, 4 * size))]
+        tiles = [tile for picture in pictures for tile in cut(picture, min(*sides, 4 * size))]
     if len(tiles) < 2:
         raise InputError(f"{paths[0]}: training needs two images or more, one of them for validation")
     channels = max(len(tile) for tile in tiles)
@@ -46,10 +46,10 @@ def _pictures(file: Path, sheet: int | None, grey: bool) -> list[Tensor]:
         raise InputError(f"{file}: holds values that are complex or not finite; replace them, or leave it out")
     image = image @ LUMA if grey and image.ndim == 3 else image
     pixels = torch.from_numpy(np.atleast_3d(image * 255).round().clip(0, 255).astype(np.uint8)).permute(2, 0, 1)
-    return list(_cut(pixels, sheet)) if sheet else [pixels]
+    return list(cut(pixels, sheet)) if sheet else [pixels]
 
 
-def _cut(picture: Tensor, side: int) -> Iterator[Tensor]:
+def cut(picture: Tensor, side: int) -> Iterator[Tensor]:
     for top in range(0, picture.shape[1] - side + 1, side):
         for left in range(0, picture.shape[2] - side + 1, side):
             yield picture[:, top : top + side, left : left + side]

@@ -89,7 +89,7 @@ def _entry(entry: Any, common: Mapping[str, Any], complex_object: bool) -> tuple
 
 
 def _settings_of(name: str, complex_object: bool) -> Collection[str]:
-    name = automatic(complex_object, False) if name == "auto" else name
+    name = automatic(complex_object) if name == "auto" else name
     return (METHODS.get(name) or find_method(name, "prior")[1]).settings()
 
 

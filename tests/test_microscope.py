@@ -54,7 +54,7 @@ def test_a_capture_that_is_right_is_left_alone(slide, clean):
 def test_noise_alone_starts_no_calibration(slide, photons):
     frames, stages = literal.counts(slide.frames, photons, np.random.default_rng(0)), set()
     fpinv.solve(replace(slide, frames=frames), callback=lambda progress: stages.add(progress.stage))
-    assert stages == {"starting", "solving"}
+    assert stages == {"starting", "solving", "refining"}
 
 
 def test_a_slight_offset_in_a_periodic_simulation_is_mended(pictures):

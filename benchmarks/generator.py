@@ -40,7 +40,7 @@ def main(data):
         results = fpinv.solve(captures, **options)
         means = {
             key: np.mean([each.summary[key] for each in results])
-            for key in ("amplitude_l1", "ssim", "phase_l1", "phase_ssim")
+            for key in ("amplitude_l1", "psnr", "ssim", "phase_l1", "phase_psnr", "phase_ssim")
         }
         print(f"{name:22}", *(f"{key} {value:.4f}" for key, value in means.items()), flush=True)
     fields, random = [literal.peer_field(a, b, 256) for a, b in pairs[::4]], np.random.default_rng(0)

@@ -40,6 +40,7 @@ PIXELS_A_PRIOR = 10
 FIRST_SHARE, LATER_SHARE = 0.03, 0.3  # of a frame's residual that is taken for its variance before it is fitted
 LEAST_VARIANCE = 1e-7  # of a frame's level
 RELAXATIONS = (1.0, 0.3, 0.1)
+GRAZING, POINT_SIZE, LEAST_TRUST = 0.35, 0.008, 3e-3  # the first two are in pupil radii
 LOW_FREQUENCY = 0.15  # pupil radii
 
 
@@ -74,6 +75,17 @@ class Estimate:
     def model(self) -> MicroscopeModel:
         model = flawed(self.stated, self.flaws, self._dark_field)
         return replace(model, widest_na=float(model.na.max()))
+
+    @cached_property
+    def _trust(self) -> Tensor:
+        """(batch, frames). Light that grazes the pupil's edge brings in ripples from far beyond the margin, unless the
+        LED's size washes them out. The low-frequency phase takes them up and no residual shows them, so such frames
+        lose weight, where the bright field has enough others."""
+        model, radii = self.model, self.model.radii()
+        enough = ((radii < 1 - GRAZING / 2) & ~self.scene.levels.isnan()).sum(1) >= MIN_FRAMES - 1
+        reach = GRAZING * torch.exp(-((model.size / model.na / POINT_SIZE) ** 2)) * enough
+        reach = reach * (model.patterns.single and not self.scene.periodic)
+        return (((radii - 1).abs() / reach[:, None].clamp_min(1e-6)) ** 4).clamp(LEAST_TRUST, 1)
 
     def under(self, model: MicroscopeModel) -> "Estimate":
         """With `model` as the stated microscope, and no flaws but those of the capture's light."""
@@ -112,6 +124,7 @@ class Estimate:
         start, frames = self.with_planes(planes), self.frames(within)
         grids = start.grids(frames)
         variances = start.variances_of(frames, start.misfit(grids, frames), start.on(grids).field(), share)
+        variances = variances * start._trust[:, frames]
         return replace(start, variances=self.variances.index_copy(1, frames, variances))
 
     def frames(self, within: float = math.inf) -> Tensor:
@@ -142,9 +155,9 @@ class Estimate:
         `field` (batch, 1, rows, columns) leaves, so that it cannot pull the specimen far."""
         variances = self.variances[:, frames]
         if not variances.isnan().any():
-            return variances
+            return variances / self._trust[:, frames]
         first = share * misfit.frame_variances(field) + 100 * LEAST_VARIANCE * self.scene.levels[:, frames]
-        return variances.where(~variances.isnan(), first).nan_to_num(1)
+        return variances.where(~variances.isnan(), first).nan_to_num(1) / self._trust[:, frames]
 
     def extend_spectrum(self, within: float, monitor: Monitor) -> "Estimate":
         """Visit once, from the axis outwards, the frames `within` so many pupil radii that have not been fitted. A

@@ -21,7 +21,7 @@ BRIGHT, NEAR, ALL = 1.0, 2.0, math.inf
 OPENING = (Stage(BRIGHT, 10),)
 TRIAL = (Stage(BRIGHT, 7), Stage(BRIGHT, 7))
 CALIBRATING = (Stage(BRIGHT, 12), Stage(BRIGHT, 12), Stage(NEAR, 20, 4), Stage(ALL, 15))
-INNER = (Stage(BRIGHT, 14), Stage(NEAR, 16, 3))
+INNER = (Stage(BRIGHT, 14), Stage(1.75, 22, 3))
 OUTER = (Stage(ALL, 8),)
 FOLLOWING = (Stage(BRIGHT, 8), Stage(NEAR, 8), Stage(ALL, 0))  # from the specimen of the time before
 FINAL_STEPS = 15
@@ -62,7 +62,7 @@ class Schedule:
     ) -> Estimate:
         for within, steps, rounds in stages:
             estimate, due = estimate.extend_spectrum(within, monitor), steps * self.share
-            for _ in range(max(1, round(rounds * self.share**2)) if due >= LEAST_STEPS or within < ALL else 0):
+            for _ in range(math.ceil(rounds * self.share) if due >= LEAST_STEPS or within < ALL else 0):
                 estimate = estimate.refine(within, max(LEAST_STEPS, round(due)), free, monitor, name)
                 if not (estimate.gain > FALLING).any():
                     break

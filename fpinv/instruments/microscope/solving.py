@@ -50,7 +50,7 @@ def solve(
     grids = estimate.grids(frames, FINE, max(upsample, math.ceil(estimate.model.band(frames))))
     if math.prod(grids.shape) > MAX_OBJECT_PIXELS:
         raise InputError(f"an object of {grids.shape[0]} x {grids.shape[1]} is too large; lower --upsample or --tile")
-    problem = _posed(estimate, free_field, grids, job, schedule, bright)
+    problem = _posed(estimate.with_final_prior(), free_field, grids, job, schedule, bright)
     if options.noise_level is not None:
         problem = replace(problem, noise=options.noise_level / bright.sqrt())
     outcome = job.solve(problem)

@@ -39,7 +39,7 @@ class Candidate:
 
 def rank(scene: Scene, stated: MicroscopeModel, candidates: list[Candidate], monitor: Monitor) -> Tensor:
     """The objective (candidates,) of each, with its own cost."""
-    measured = float((~scene.amplitudes[0, scene.in_use].isnan()).float().mean())
+    measured = max(0.01, float(scene.measured_share()))
     side = max(LEAST_SIDE, round(RADIUS_BINS / stated.pupil_cycles / math.sqrt(measured)))
     patch = replace(scene, periodic=scene.periodic and max(scene.size) <= 2 * side).cropped(patch_of(scene.size, side))
     starts = [Estimate.first(patch, each.stated(stated), MARGIN_PX, each.flaws) for each in candidates]

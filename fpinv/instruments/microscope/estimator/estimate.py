@@ -41,6 +41,7 @@ FIRST_SHARE, LATER_SHARE = 0.03, 0.3  # of a frame's residual that is taken for 
 LEAST_VARIANCE = 1e-7  # of a frame's level
 RELAXATIONS = (1.0, 0.3, 0.1)
 GRAZING, POINT_SIZE, LEAST_TRUST = 0.35, 0.008, 3e-3  # the first two are in pupil radii
+REDUNDANT, MOST_STRENGTHENED = 25, 1.9  # samples for each settled unknown, above which the last prior is stronger
 LOW_FREQUENCY = 0.15  # pupil radii
 
 
@@ -261,6 +262,17 @@ class Estimate:
             whitening=self.specimen.whitening / scale[:, None],
         )
         return replace(self, specimen=specimen, flaws={**self.flaws, "gains": self.flaws["gains"] - excess[:, None]})
+
+    def with_final_prior(self) -> "Estimate":
+        """Where the frames far outnumber the unknowns, most of them are dark, and the noise that they have brought in
+        has passed for slopes and weakened the prior."""
+        samples = self.scene.in_use.sum() * math.prod(self.scene.size) * self.scene.measured_share()
+        factor = (samples / self.settled.clamp_min(1) / REDUNDANT).sqrt().clamp(1, MOST_STRENGTHENED)
+        specimen = self.specimen
+        stronger = replace(
+            specimen, whitening=specimen.whitening * factor[:, None, None], rounding=specimen.rounding * factor
+        )
+        return replace(self, specimen=stronger)
 
     def conjugated(self) -> "Estimate":
         """The other one that fits as well."""

@@ -29,6 +29,10 @@ class Scene:
         """(frames,)."""
         return ~self.levels.isnan().all(0)
 
+    def measured_share(self) -> Tensor:
+        """(batch,): of the pixels of the first frame in use."""
+        return (~self.amplitudes[:, int(self.in_use.float().argmax())].isnan()).float().mean((1, 2))
+
     def cropped(self, region: Region) -> "Scene":
         """Periodic frames stay whole."""
         amplitudes = self.amplitudes[(..., *region)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from fpinv.errors import InputError
 from fpinv.instruments.microscope.estimator.estimate import FINE, LOW_FREQUENCY, Estimate
@@ -82,7 +83,7 @@ def solve(
         fields,
         _on(estimate, specimen, grids, fields).planes,
         {
-            name: image if image.shape[2:] == grids.shape else resample(image, grids.shape).real.abs()
+            name: image if image.shape[2:] == grids.shape else interpolate(image, grids.shape, mode="bilinear")
             for name, image in maps.items()
         },
         residuals,

@@ -41,7 +41,7 @@ FIRST_SHARE, LATER_SHARE = 0.03, 0.3  # of a frame's residual that is taken for 
 LEAST_VARIANCE = 1e-7  # of a frame's level
 RELAXATIONS = (1.0, 0.3, 0.1)
 GRAZING, POINT_SIZE, LEAST_TRUST = 0.35, 0.008, 3e-3  # the first two are in pupil radii
-REDUNDANT, MOST_STRENGTHENED = 25, 1.9  # samples for each settled unknown, above which the last prior is stronger
+MANY_DARK, MOST_STRENGTHENED = 25, 1.9  # the last prior grows with the root of the dark frames beyond so many
 LOW_FREQUENCY = 0.15  # pupil radii
 
 
@@ -75,7 +75,7 @@ class Estimate:
     @cached_property
     def model(self) -> MicroscopeModel:
         model = flawed(self.stated, self.flaws, self._dark_field)
-        return replace(model, widest_na=float(model.na.max()))
+        return replace(model, widest_na=float(model.na.detach().max()))
 
     @cached_property
     def _trust(self) -> Tensor:
@@ -264,10 +264,9 @@ class Estimate:
         return replace(self, specimen=specimen, flaws={**self.flaws, "gains": self.flaws["gains"] - excess[:, None]})
 
     def with_final_prior(self) -> "Estimate":
-        """Where the frames far outnumber the unknowns, most of them are dark, and the noise that they have brought in
-        has passed for slopes and weakened the prior."""
-        samples = self.scene.in_use.sum() * math.prod(self.scene.size) * self.scene.measured_share()
-        factor = (samples / self.settled.clamp_min(1) / REDUNDANT).sqrt().clamp(1, MOST_STRENGTHENED)
+        """The noise that many dark frames bring in has passed for slopes, and so has weakened the prior."""
+        dark = (self._dark_field & self.scene.in_use).sum(1) * self.scene.measured_share()
+        factor = (dark / MANY_DARK).sqrt().clamp(1, MOST_STRENGTHENED)
         specimen = self.specimen
         stronger = replace(
             specimen, whitening=specimen.whitening * factor[:, None, None], rounding=specimen.rounding * factor

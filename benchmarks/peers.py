@@ -9,16 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 import fpinv
 from benchmarks import literal
-from benchmarks.measuring import ONE_THREAD, command_line, heading, now, process, row
-from fpinv.devices import threads_shared_by
+from benchmarks.measuring import ONE_THREAD, command_line, heading, process, row
 from fpinv.io.captures import save_capture
 from fpinv.io.images import read_image
 
-STOPS = (15, 17, 20, 25, 30, 40, 45, 50, 53, 56, 60, 70, 80, 100)  # steps of all stages together
 OUR_STEPS = (1, 2, 3, 4, 6, 8)
 
 
@@ -88,13 +85,6 @@ def first_to(goal, runs):
     return error, spent
 
 
-def stopped_at(capture, truth, count):
-    """The error of a default solve that its callback stops after `count` steps, and the seconds until then."""
-    started, times = now(), []
-    result = fpinv.solve(capture, device="cpu", callback=lambda _: times.append(now()) or len(times) == count)
-    return literal.field_error(result.field, truth), times[-1] - started, None
-
-
 def measure(arguments):
     heading("Case", "Solver", "Solver s, one thread", "to an error of", "Process s", "to an error of", "GB")
     for name, (goal, tunings) in CASES.items():
@@ -107,9 +97,7 @@ def measure(arguments):
                 early = first_to(goal, (peer_run(arguments, tuning, each, folder, truth) for each in tuning.ladder))
                 error, _, run = peer_run(arguments, tuning, tuning.final, folder, truth)
                 row(name, tuning.peer, *early[::-1], run.seconds, error, run.gigabytes)
-            with threads_shared_by(torch.get_num_threads()):
-                early = first_to(goal, (stopped_at(capture, truth, count) for count in STOPS))
+            runs = (our_run(folder, truth, "--steps", steps, environment=ONE_THREAD) for steps in OUR_STEPS)
+            early = first_to(goal, runs)
             error, _, run = our_run(folder, truth)
             row(name, "**fpinv**", *early[::-1], run.seconds, error, run.gigabytes)
-            runs = (our_run(folder, truth, "--steps", steps, environment=ONE_THREAD) for steps in OUR_STEPS)
-            row(name, "fpinv `--steps N`", *first_to(goal, runs)[::-1], *[math.nan] * 3)

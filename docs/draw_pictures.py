@@ -21,14 +21,16 @@ def row(name, images, inches=2.6):
     figure.savefig(FOLDER / name, dpi=100, pil_kwargs={"quality": 88})
 
 
-def before_and_after():
-    pictures, stated = samples.photographs(384), read_setup("microscope").changed(leds={"grid": [11, 11]})
-    actual = stated.changed(optics={"defocus_um": 150}, leds={"offset_mm": [0.5, 0.3], "rotation_deg": 2.5})
-    field = (0.3 + 0.7 * pictures["astronaut"]) * np.exp(1.5j * pictures["cat"])
-    capture = fpinv.load(fpinv.simulate(field, actual, photons=20_000, upsample=4).frames, stated)
-    plain, ours = fpinv.solve(capture, method="epry"), fpinv.solve(capture)
-    images = {"one of 121 frames": capture.frames[60], "EPRY": plain.amplitude}
-    row("before-after.jpg", images | {"fpinv: amplitude": ours.amplitude, "fpinv: phase": ours.phase})
+def few_frames():
+    pictures, full = samples.photographs(384), read_setup("microscope")
+    field = np.exp((1 - pictures["astronaut"]) * (1.2j - 1) + 0.2j * pictures["cat"])
+    captures = [fpinv.simulate(field, each, upsample=4, lab=True) for each in (fpinv.design(full, frames=13), full)]
+    few, every = (fpinv.solve(capture, upsample=4).amplitude for capture in captures)
+    row(
+        "few-frames.jpg",
+        {"one frame": np.sqrt(captures[1].frames[112] - 100), "from 13 frames": few, "from all 225": every},
+        3.4,
+    )
 
 
 def priors():
@@ -54,6 +56,6 @@ def orders():
 
 if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
-    before_and_after()
+    few_frames()
     priors()
     orders()

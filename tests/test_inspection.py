@@ -10,7 +10,7 @@ from conftest import microscope_setup
 import fpinv
 from benchmarks import literal
 
-REAL = ["zuo_usaf", "zheng_blood", "thu_ring", "elfpie_usaf"]
+REAL = ["zuo_usaf", "zheng_blood", "elfpie_usaf", "bu_algae"]
 
 
 @pytest.fixture(scope="module")

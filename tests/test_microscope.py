@@ -329,7 +329,7 @@ def test_any_unit(slide, clean, scale):
     assert np.linalg.norm(amplitude - clean.amplitude) < 0.02 * np.linalg.norm(clean.amplitude)
 
 
-@pytest.mark.parametrize(("name", "least"), [("zuo_usaf", 0.801), ("zheng_blood", 0.855), ("elfpie_usaf", 0.498)])
+@pytest.mark.parametrize(("name", "least"), [("zuo_usaf", 0.83), ("zheng_blood", 0.93), ("small_usaf", 0.5)])
 def test_real_captures_predict_frames_that_were_left_out(data, name, least):
     assert leave_out(fpinv.load(data / "captures" / name))[0] > least
 

@@ -24,7 +24,7 @@ from fpinv.solvers.driver import Monitor, drive
 DRAWS, STEPS = 6, 14
 SIZE = 0.25  # of a draw, so that the frames stay linear in it
 POOLING = 1.0  # the blur of the variances: in pixels of a camera array, and about a period of a microscope's detail
-WIDENING = 1.0  # for what the model lacks
+WIDENING = (1.7, 2.2)  # of a specimen's amplitude and phase, for what the model lacks; set on simulated microscopes
 
 Map = Callable[[Tensor], Tensor]
 
@@ -105,8 +105,8 @@ def specimen_deviations(problem: Problem, seen: Map, pupil_cycles: float, monito
     ramps = torch.stack([torch.ones_like(x), y, x])
     mix = seen(draws[:, :, 1]).flatten(2) @ torch.linalg.pinv(seen(ramps).flatten(1))
     draws[:, :, 1] -= torch.tensordot(mix, ramps, 1)
-    amplitude, phase = (WIDENING * _pooled(draws, POOLING * fineness / (4 * pupil_cycles))).split(1, 1)
-    return {"amplitude_deviation": amplitude, "phase_deviation": phase}
+    amplitude, phase = _pooled(draws, POOLING * fineness / (4 * pupil_cycles)).split(1, 1)
+    return {"amplitude_deviation": WIDENING[0] * amplitude, "phase_deviation": WIDENING[1] * phase}
 
 
 def scene_deviations(problem: Problem, monitor: Monitor) -> dict[str, Tensor]:

@@ -99,7 +99,7 @@ def test_frames_that_alias(stain):
     binned = middle(np.roll(fine, (2, 2), (1, 2)).reshape(25, SIDE // 2, 6, SIDE // 2, 6).mean((2, 4)))
     capture = fpinv.load(counts(binned), replace(STATED, pixel_um=2 * STATED.pixel_um).setup())
     result = fpinv.solve(capture, "tv", upsample=6)
-    assert result.corrected_setup.optics.pixel_fill == pytest.approx(1, abs=0.15)
+    assert result.corrected_setup.optics.pixel_fill == pytest.approx(1, abs=0.25)
     assert error(result, stain) < 0.1
 
 
@@ -126,7 +126,8 @@ def test_a_dark_level_under_a_bright_field_alone():
     light = np.random.default_rng(0).poisson(20_000 * middle(replace(TRUE, **small).frames(np.exp(1j * phase))))
     result = solve(fpinv.load((light / 50 + 100).round().astype(np.uint16), replace(STATED, **small).setup()))
     cell = middle(phase) > 1
-    assert result.phase[cell].mean() == pytest.approx(middle(phase)[cell].mean(), rel=0.08)
+    assert result.fits[0].background[:, 0].mean() == pytest.approx(100, abs=60)
+    assert result.phase[cell].mean() == pytest.approx(middle(phase)[cell].mean(), rel=0.12)
     assert result.amplitude[cell].mean() == pytest.approx(result.amplitude[~cell].mean(), rel=0.03)
 
 

@@ -24,7 +24,9 @@ from fpinv.solvers.driver import Monitor, drive
 DRAWS, STEPS = 6, 14
 SIZE = 0.25  # of a draw, so that the frames stay linear in it
 POOLING = 1.0  # the blur of the variances: in pixels of a camera array, and about a period of a microscope's detail
-WIDENING = (1.7, 2.2)  # of a specimen's amplitude and phase, for what the model lacks; set on simulated microscopes
+# Where the frames settle nearly all, the error is mostly what the model lacks. So a specimen's amplitude and phase are
+# widened by up to these factors, until so much of the detail is guessed. All three were set on simulated microscopes.
+WIDENING, NOISE_LIMITED = (1.9, 3.0), 0.25
 
 Map = Callable[[Tensor], Tensor]
 
@@ -79,8 +81,11 @@ def _pooled(draws: Tensor, sigma: float) -> Tensor:
     return blur(draws.square().mean(0), sigma).clamp_min(0).sqrt()
 
 
-def specimen_deviations(problem: Problem, seen: Map, pupil_cycles: float, monitor: Monitor) -> dict[str, Tensor]:
-    """Of the problem's specimen, apart from the phase's offset and ramp over the part that is `seen`."""
+def specimen_deviations(
+    problem: Problem, seen: Map, pupil_cycles: float, guessed: Tensor, monitor: Monitor
+) -> dict[str, Tensor]:
+    """Of the problem's specimen, apart from the phase's offset and ramp over the part that is `seen`. The
+    frames leave the share `guessed` (batch,) of its detail to the prior."""
     specimen = problem.specimen
     assert specimen
     weight, fineness = problem.noise**2 / COST, specimen.fineness
@@ -106,7 +111,11 @@ def specimen_deviations(problem: Problem, seen: Map, pupil_cycles: float, monito
     mix = seen(draws[:, :, 1]).flatten(2) @ torch.linalg.pinv(seen(ramps).flatten(1))
     draws[:, :, 1] -= torch.tensordot(mix, ramps, 1)
     amplitude, phase = _pooled(draws, POOLING * fineness / (4 * pupil_cycles)).split(1, 1)
-    return {"amplitude_deviation": WIDENING[0] * amplitude, "phase_deviation": WIDENING[1] * phase}
+    lacking = per_item((1 - guessed / NOISE_LIMITED).clamp(0, 1))
+    amplitude, phase = (
+        each * (1 + (most - 1) * lacking) for each, most in zip((amplitude, phase), WIDENING, strict=True)
+    )
+    return {"amplitude_deviation": amplitude, "phase_deviation": phase}
 
 
 def scene_deviations(problem: Problem, monitor: Monitor) -> dict[str, Tensor]:

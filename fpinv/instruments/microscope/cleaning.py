@@ -124,7 +124,7 @@ class Cleaner:
 def _wraps_round(frames: Tensor) -> bool:
     """Whether the opposite edges of frames (frames, rows, columns) share their fine detail, as neighbouring lines do.
     Frames whose edges show nothing are taken for real ones, which is always safe."""
-    across, beside = [], []
+    across, beside, mirrored = [], [], []
     for lines in (frames, frames.mT):
         lines = lines[:, [-2, -1, 0, 1]]
         sums, counts = (avg_pool1d(each, 5, 1, 2) for each in (lines.nan_to_num(0), (~lines.isnan()).float()))
@@ -133,9 +133,12 @@ def _wraps_round(frames: Tensor) -> bool:
         products = (detail[:, 1:] * detail[:, :-1]).clamp(-4, 4)
         across.append(products[:, 1].flatten())
         beside.append(products[:, ::2].nanmean())
+        mirrored.append((detail[:, 0] * detail[:, 3]).clamp(-4, 4).nanmean())
     together = torch.cat(across)
     significant = together.nansum() > SIGNIFICANT * together.square().nansum().sqrt()
-    return bool(significant and together.nanmean() > JOINED * torch.stack(beside).mean())
+    # A symmetric specimen's edges are alike too, but so are the lines further in.
+    least = torch.maximum(JOINED * torch.stack(beside).mean(), 2.5 * torch.stack(mirrored).mean())
+    return bool(significant and together.nanmean() > least)
 
 
 def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:

@@ -14,11 +14,8 @@ from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT
 from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, OUTER, Schedule
 from fpinv.instruments.microscope.geometry import faults
-from fpinv.instruments.microscope.levelling import LEAST_SAG, surface_of, thumbnail
 from fpinv.instruments.microscope.residuals import Residuals
 from fpinv.job import Job
-
-DOUBTFULLY_PERIODIC = 0.02  # of the frames' structure, left unexplained
 
 
 @dataclass(frozen=True)
@@ -35,21 +32,7 @@ class Plan:
         job.method.check(capture.setup, upsample)
         cleaner = Cleaner.of(capture, job.likelihood)
         search = Search(cleaner, known, job, None if tiled else cleaner.scene([None], job.device), upsample)
-        plan = cls(search, *search.run())
-        if search.whole and search.whole.periodic and not capture.setup.frames.periodic and plan._seems_real():
-            real = replace(search, whole=replace(search.whole, periodic=False))
-            if (rival := cls(real, *real.run())).unexplained() < plan.unexplained() + DOUBTFULLY_PERIODIC:
-                return rival
-        return plan
-
-    def _seems_real(self) -> bool:
-        """A symmetric specimen's edges can pass for joined. It then fits poorly, or lies in curved light."""
-        job, estimate = self.search.job, self.found.estimate
-        height_mm = self.cleaner.capture.setup.microscope[1].height_mm
-        if self.found.free_field is not None or not job.method.needs.calibrated or job.monitor.interrupted:
-            return False
-        surface = surface_of(thumbnail(estimate.seen()[0]), estimate.model, estimate.scene.size, height_mm)
-        return self.unexplained() > DOUBTFULLY_PERIODIC or abs(float(surface.terms[0, 2])) > LEAST_SAG
+        return cls(search, *search.run())
 
     def unexplained(self) -> float:
         """The share of the inner frames' structure that the estimate surely leaves."""

@@ -74,7 +74,7 @@ def solve(
             problem, misfit=misfit, noise=problem.noise.fmax(residuals.variances.nanmedian(1).values.sqrt())
         )
         about = replace(about, specimen=_informed(final, about, estimate))
-        maps |= specimen_deviations(about, own.seen, estimate.model.pupil_cycles, job.monitor)
+        maps |= specimen_deviations(about, own.seen, estimate.model.pupil_cycles, guessed, job.monitor)
     grids = replace(grids, shape=(grids.grid[0] * upsample, grids.grid[1] * upsample))
     fields = resample(field, grids.shape)
     weights = problem.misfit.data.weights.amax((1, 3)).clamp_max(1)

@@ -42,6 +42,7 @@ LEAST_VARIANCE = 1e-7  # of a frame's level
 RELAXATIONS = (1.0, 0.3, 0.1)
 GRAZING, POINT_SIZE, LEAST_TRUST = 0.35, 0.008, 3e-3  # the first two are in pupil radii
 MANY_DARK, MOST_STRENGTHENED = 25, 1.9  # the last prior grows with the root of the dark frames beyond so many
+HALF_LIT = 1.06  # pupil radii
 LOW_FREQUENCY = 0.15  # pupil radii
 
 
@@ -164,8 +165,10 @@ class Estimate:
         """Visit once, from the axis outwards, the frames `within` so many pupil radii that have not been fitted. A
         descent would find their phases all at once, and so at random."""
         frames = self.frames(within)
-        new = frozenset(self.variances[0, frames].isnan().nonzero()[:, 0].tolist())
-        if not new or len(new) == len(frames) or monitor.interrupted:
+        # An error in a half-lit frame's direct light would be turned into speckle.
+        unfitted, dark = self.variances[0, frames].isnan(), self.model.radii()[:, frames].amin(0) > HALF_LIT
+        new = frozenset((unfitted & dark).nonzero()[:, 0].tolist())
+        if not new or unfitted.all() or monitor.interrupted:
             return self
         grids = self.grids(frames)
         problem = Problem(

@@ -69,7 +69,7 @@ def spreads(stated: MicroscopeModel, scene: Scene) -> dict[str, Tensor]:
     orders, levels = new([order for order, _ in MODES]), scene.levels.nan_to_num(0)[..., None]
     phase, apodisation = SPREADS["phase"] * (2 / orders) ** 2, torch.zeros_like(orders)
     phase[DEFOCUS], apodisation[RADIAL] = 0, SPREADS["apodisation"] / orders[RADIAL]
-    scalars = ("falloff", "dark_field_exposure", "na", "size", "bandwidth", "fill", "defocus", "dark")
+    scalars = ("na", "size", "bandwidth", "fill", "defocus", "dark")
     shared = {name: new(SPREADS[name]) for name in scalars} | {
         "pose": new([SPREADS["offset"] * na, SPREADS["offset"] * na, SPREADS["height"], SPREADS["turn"]]),
         "sines": torch.full_like(stated.sines[0], SPREADS["sines"] * na),
@@ -82,6 +82,8 @@ def spreads(stated: MicroscopeModel, scene: Scene) -> dict[str, Tensor]:
     stray = torch.where(dark_field(stated), SPREADS["dark_stray"], SPREADS["bright_stray"])[..., None]
     uneven = (stray + SPREADS["uneven_stray"]).expand(-1, -1, STRAY_ORDER**2 - 1)
     by_item = {"stray": levels * torch.cat([stray, uneven], 2)}
+    # With few pixels, a smoother specimen in a brighter dark field would please the prior at little cost to the fit.
+    by_item |= {name: SPREADS[name] * scene.measured_share() for name in ("falloff", "dark_field_exposure")}
     if stated.edge != Edge.SOFT:  # a sharp edge has no slope by what moves it
         shared |= {name: torch.zeros_like(shared[name]) for name in ("pose", "sines", "na", "size", "bandwidth")}
     return {name: value.expand(batch, *value.shape) for name, value in shared.items()} | by_item

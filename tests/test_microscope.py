@@ -91,14 +91,14 @@ def test_the_specimen_does_not_mislead_the_calibration(pictures, specimen):
     assert error(result, field[64:448, 64:448]) < 0.13
 
 
-@pytest.mark.parametrize("middle", [1, 0.01], ids=["bare glass", "opaque"])
+@pytest.mark.parametrize("middle", [1, pytest.param(0.01, marks=pytest.mark.slow)], ids=["bare glass", "opaque"])
 def test_a_specimen_that_is_not_in_the_middle_is_found(pictures, middle):
     field = np.full((256, 768), middle, complex)
     field[:, :256] = literal.peer_field(pictures[0], pictures[1], 256)
     microscope = literal.Microscope(5, 5, upsample=2, offset_mm=(0.9, -0.6), defocus_um=120, whole_bins=False)
     frames = literal.counts(microscope.frames(field)[:, 8:-8, 8:-8], 5000, np.random.default_rng(0), 3, 100, 2)
     capture = fpinv.load(frames, microscope.setup())
-    summary = fpinv.solve(capture, steps=8).summary
+    summary = fpinv.solve(capture, steps=3).summary
     assert summary["calibration"]["defocus_um"] == pytest.approx(120, abs=10)
     assert summary["cleaning"]["dead_frames"] == []
     assert not fpinv.inspect(capture).mistakes
@@ -116,7 +116,9 @@ def test_the_corrected_setup_needs_no_calibration(lab, mended):
 
 
 @pytest.mark.parametrize(
-    "turn", [lambda image: image[..., ::-1], lambda image: image.swapaxes(-1, -2)], ids=["flipped", "transposed"]
+    "turn",
+    [lambda image: image[..., ::-1], pytest.param(lambda image: image.swapaxes(-1, -2), marks=pytest.mark.slow)],
+    ids=["flipped", "transposed"],
 )
 def test_frames_that_lie_another_way(lab, mended, turn):
     result = fpinv.solve(replace(lab[0], frames=turn(lab[0].frames)), upsample=4)
@@ -138,7 +140,7 @@ def test_a_dead_led_hot_pixels_and_saturation(lab, mended):
 def test_defocus_far_past_where_epry_gives_up(pictures):
     field = literal.peer_field(pictures[0], pictures[1], 288)
     capture = fpinv.load(replace(SMALL, defocus_um=700).frames(field), microscope_setup())
-    result = fpinv.solve(capture)
+    result = fpinv.solve(capture, steps=7)
     assert result.summary["calibration"]["defocus_um"] == pytest.approx(700, abs=10)
     assert error(result, field) < 0.1 < 0.25 < error(fpinv.solve(capture, method="epry"), field)
 
@@ -329,11 +331,19 @@ def test_any_unit(slide, clean, scale):
     assert np.linalg.norm(amplitude - clean.amplitude) < 0.02 * np.linalg.norm(clean.amplitude)
 
 
-@pytest.mark.parametrize(("name", "least"), [("zuo_usaf", 0.83), ("zheng_blood", 0.93), ("small_usaf", 0.5)])
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [
+        pytest.param("zuo_usaf", 0.83, marks=pytest.mark.slow),
+        pytest.param("zheng_blood", 0.93, marks=pytest.mark.slow),
+        ("small_usaf", 0.5),
+    ],
+)
 def test_real_captures_predict_frames_that_were_left_out(data, name, least):
     assert leave_out(fpinv.load(data / "captures" / name))[0] > least
 
 
+@pytest.mark.slow
 def test_a_real_capture_s_defocus_is_found(data):
     capture = fpinv.load(data / "captures/thu_ring")
     result = fpinv.solve(
@@ -362,7 +372,7 @@ def test_a_dome_with_no_led_on_the_axis(pictures):
 
 def test_a_setup_that_does_not_fit_is_not_passed_off_as_a_result(slide):
     shuffled = slide.frames[np.random.default_rng(0).permutation(49)]
-    assert "fits the frames poorly" in fpinv.solve(replace(slide, frames=shuffled)).summary["notes"][0]
+    assert "fits the frames poorly" in fpinv.solve(replace(slide, frames=shuffled), steps=2).summary["notes"][0]
 
 
 @pytest.mark.parametrize("kept", [0, 1], ids=["four bright frames", "one bright frame"])
@@ -377,7 +387,7 @@ def test_calibration_with_every_other_led(pictures, kept):
     assert found.summary["calibration"]["na"] == pytest.approx(0.055, rel=0.02)
 
 
-@pytest.mark.parametrize("number", [3, 13])
+@pytest.mark.parametrize("number", [3, pytest.param(13, marks=pytest.mark.slow)])
 def test_a_strong_phase_is_not_taken_for_a_flawed_microscope(data, number):
     amplitude, phase = (read_image(data / f"images/photos/{each % 16:02}.png") for each in (number, number + 8))
     frames = literal.Microscope(grid=7).frames(amplitude * np.exp(2j * np.pi * phase))

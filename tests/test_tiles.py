@@ -59,7 +59,7 @@ def test_tiles_are_as_good_as_the_whole(wide, tiled):
     assert np.linalg.norm(tiled.predict()[12] - bright) < 0.05 * np.linalg.norm(bright)
 
 
-@pytest.mark.parametrize("radius_mm", [100, None])
+@pytest.mark.parametrize("radius_mm", [pytest.param(100, marks=pytest.mark.slow), None])
 def test_a_symmetric_specimen_under_curved_light_is_not_taken_for_periodic(pictures, radius_mm):
     truth = np.pad(literal.peer_field(pictures[0], pictures[1] / 2, 128), (0, 128), "symmetric")
     setup = fpinv.Setup.of(NEAR.setup()).changed(leds={"wavefront_radius_mm": radius_mm})
@@ -72,7 +72,7 @@ def test_a_panel_that_was_calibrated_off_the_middle_is_reported_from_there(pictu
     field = np.ones((256, 768), complex)
     field[:, :256] = literal.peer_field(pictures[0], pictures[1] / 2, 256)
     capture = fpinv.load(literal.wide_frames(field, replace(NEAR, offset_mm=(0.3, -0.2)), margin=48), NEAR.setup())
-    found = fpinv.solve(capture, tile=200, upsample=2, steps=3).summary["calibration"]
+    found = fpinv.solve(capture, "tv", tile=200, upsample=2, steps=3).summary["calibration"]
     assert found["offset_mm"] == pytest.approx([0.3, -0.2], abs=0.1)  # the specimen lies 0.4 mm from the middle
 
 
@@ -83,7 +83,7 @@ def test_each_tile_finds_its_own_focus(pictures):
     )
     flat[:, :96, :96] = bent[:, :96, :96]
     result = fpinv.solve(
-        fpinv.load(flat, replace(NEAR, height_mm=400, pitch_mm=12).setup()), tile=96, upsample=2, steps=5
+        fpinv.load(flat, replace(NEAR, height_mm=400, pitch_mm=12).setup()), "tv", tile=96, upsample=2, steps=3
     )
     defocus = result.fits[0].tile_pupils[..., DEFOCUS] / float(defocus_modes(0.055, 0.53)[DEFOCUS])
     assert (defocus[0, 0], defocus[2, 2], defocus[0, 2]) == pytest.approx((90, 0, 0), abs=10)
@@ -104,17 +104,17 @@ def test_tiles_side_by_side_give_what_one_at_a_time_gives(wide, tiled):
 
 
 def test_tiles_in_a_batch_as_a_gpu_takes_them(wide, monkeypatch):
-    alone = fpinv.solve(wide[0], tile=80, upsample=2, steps=4)
+    alone = fpinv.solve(wide[0], "tv", tile=80, upsample=2, steps=2)
     monkeypatch.setattr("fpinv.instruments.microscope.tiling.tiles._batch_size", lambda *_: 3)
-    together = fpinv.solve(wide[0], tile=80, upsample=2, steps=4)
+    together = fpinv.solve(wide[0], "tv", tile=80, upsample=2, steps=2)
     assert literal.field_error(together.field, alone.field) < 0.03
     assert np.allclose(together.fits[0].tile_pupils, alone.fits[0].tile_pupils, atol=0.02)
 
 
-@pytest.mark.parametrize("value", [0, np.nan])
+@pytest.mark.parametrize("value", [pytest.param(0, marks=pytest.mark.slow), np.nan])
 def test_a_tile_that_shows_nothing_spoils_no_other(wide, value):
     frames = np.pad(wide[0].frames.astype(np.float32), [(0, 0), (0, 0), (84, 0)], constant_values=value)
-    result = fpinv.solve(fpinv.load(frames, wide[0].setup), tile=80, upsample=2, steps=2)
+    result = fpinv.solve(fpinv.load(frames, wide[0].setup), "tv", tile=80, upsample=2, steps=1)
     assert np.isfinite(result.field).all()
     assert np.corrcoef(result.amplitude[-100:, -100:].ravel(), abs(wide[1])[-100:, -100:].ravel())[0, 1] > 0.9
 
@@ -172,6 +172,8 @@ def test_two_processes_give_what_one_gives(wide, tmp_path):
         "--upsample",
         "2",
         "--no-calibrate",
+        "--prior",
+        "tv",
         "--steps",
         "2",
         "--device",

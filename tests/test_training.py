@@ -173,7 +173,7 @@ def test_wrong_weights_are_named(tmp_path, grey):
 
 def test_shipped_weights_keep_to_their_budget_and_have_cards():
     files = list(shipped("any").parent.glob("*.safetensors"))
-    assert len(files) == 6
+    assert len(files) == 7
     assert sum(file.stat().st_size for file in files) < 32e6
     assert all(file.stat().st_size < 15e6 and file.with_suffix(".md").is_file() for file in files)
 

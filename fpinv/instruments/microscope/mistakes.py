@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fpinv.capture import Capture
@@ -28,7 +29,7 @@ ORDERS = ("rows", "columns", "snake", "spiral")
 SIDE_PX, TRIAL_PX, TRIAL_SHARE = 200, 64, 0.6
 # A calibration may rest on a mistake if it leaves more of the frames' structure than the first share, or changes the
 # dark field's exposure by more than the factor; and on one of the geometry, if it leaves more than the second.
-SUSPECT, SUSPECT_EXPOSURE, GROSS = 0.045, 1.6, 0.15
+SUSPECT, SUSPECT_EXPOSURE, GROSS = 0.045, 1.6, 0.1
 # A remedy is advised if it leaves less than the first share of the stated setup's, and applied below the second.
 CLEARLY, BEYOND_DOUBT = 0.6, 0.2
 
@@ -84,6 +85,7 @@ def order_remedy(capture: Capture) -> Remedy | None:
     return Remedy("the bright frames are not where the stated order puts them", "leds", keys)
 
 
+@torch.no_grad()
 def trial(capture: Capture, monitor: Monitor) -> tuple[float, Found]:
     """A brief calibration on a small patch, and the share of its inner frames' structure that it leaves."""
     cleaner = Cleaner.of(capture)
@@ -95,9 +97,7 @@ def trial(capture: Capture, monitor: Monitor) -> tuple[float, Found]:
 def _rivals(capture: Capture, stated: float) -> Iterator[Remedy]:
     lens, leds = capture.setup.microscope
     other = "intensity" if capture.setup.frames.values == "amplitude" else "amplitude"
-    needed = (
-        BEYOND_DOUBT if other == "amplitude" and capture.in_counts else CLEARLY
-    )  # counts are hardly ever amplitudes
+    needed = CLEARLY if other == "intensity" and capture.in_counts else BEYOND_DOUBT  # as counts nearly always are
     if (leds.radii() > 1.2 * lens.na).any():  # a bright field alone fits either reading, with another contrast
         yield Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other}, needed)
     if stated < GROSS:
@@ -115,6 +115,7 @@ def _rivals(capture: Capture, stated: float) -> Iterator[Remedy]:
         )
 
 
+@torch.no_grad()
 def _pupil_scale(frames: Tensor, model: MicroscopeModel) -> float:
     """The pupil's radius in the spectra of frames (frames, rows, columns), over the stated one. A pupil that is too
     small grows when it is aligned, so the search starts small."""

@@ -104,6 +104,9 @@ def test_the_thesis_s_networks_keep_to_their_microscope(folder, tmp_path, slide,
         fpinv.solve(slide, "supervised", weights=tmp_path, steps=steps).summary["residual"] for steps in (0, None)
     )
     assert refined < alone / 2
+    noisy = replace(slide, frames=np.random.default_rng(0).poisson(60 * slide.frames + 3).astype(np.uint16))
+    assert fpinv.solve(noisy, "tv", steps=1, calibrate=False).summary["cleaning"]["frames_with_only_noise"]
+    assert np.isfinite(fpinv.solve(noisy, "supervised", weights=tmp_path, steps=0, calibrate=False).field).all()
     with pytest.raises(fpinv.InputError, match=r"na = 0\.055, not 0\.05"):
         fpinv.solve(replace(slide, setup=slide.setup.changed(optics={"na": 0.05})), "supervised", weights=tmp_path)
     with pytest.raises(fpinv.InputError, match="other LED positions"):

@@ -31,6 +31,8 @@ class Plan:
             raise InputError(f"{capture.name}: {found[0]}")
         job.method.check(capture.setup, upsample)
         cleaner = Cleaner.of(capture, job.likelihood)
+        if job.method.needs.own_start and job.options.weights:  # a network that reads raw frames needs them all
+            cleaner = replace(cleaner, empty=cleaner.empty & False)
         search = Search(cleaner, known, job, None if tiled else cleaner.scene([None], job.device), upsample)
         return cls(search, *search.run())
 

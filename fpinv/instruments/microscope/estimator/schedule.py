@@ -3,8 +3,13 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
+from fpinv.devices import mapped
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.physics.optics import Size
 from fpinv.problem import Effort
@@ -62,8 +67,15 @@ class Schedule:
     ) -> Estimate:
         for within, steps, rounds in stages:
             estimate, due = estimate.extend_spectrum(within, monitor), steps * self.share
+            going = torch.ones_like(estimate.gain, dtype=torch.bool)
             for _ in range(math.ceil(rounds * self.share) if due >= LEAST_STEPS or within < ALL else 0):
-                estimate = estimate.refine(within, max(LEAST_STEPS, round(due)), free, monitor, name)
-                if not (estimate.gain > FALLING).any():
+                refined = estimate.refine(within, max(LEAST_STEPS, round(due)), free, monitor, name)
+                estimate = refined if going.all() else mapped(partial(_where, going), refined, estimate)
+                if not (going := going & (estimate.gain > FALLING)).any():
                     break
         return estimate
+
+
+def _where(items: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    """`new` (batch, ...) for some `items` (batch,), so that no item's rounds depend on its companions."""
+    return new.where(items.view(-1, *[1] * (new.ndim - 1)), old)

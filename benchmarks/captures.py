@@ -26,6 +26,8 @@ def leave_out(capture, **options):
 
 if __name__ == "__main__":
     for setup in sorted(Path(sys.argv[1]).glob("captures/*/setup.toml")):
+        if fpinv.load(setup.parent).setup.frame_count < 10:
+            continue
         for name in sys.argv[2:] or ["auto", "epry"]:
             score, result = leave_out(
                 fpinv.load(setup.parent), **{"method" if name in ("gs", "epry") else "prior": name}

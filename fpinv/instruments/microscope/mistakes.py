@@ -156,7 +156,8 @@ def mend_by_trials(capture: Capture, plan: Plan) -> Capture:
     """The capture itself, unless the plan's calibration was poor and a remedy is far better. One that is not beyond
     doubt is only noted."""
     found, monitor = plan.found, plan.search.job.monitor
-    if not found.changed or monitor.interrupted:
+    quick_look = plan.schedule.share < 1 and plan.search.job.options.steps
+    if not found.changed or monitor.interrupted or quick_look:
         return capture
     if is_suspect(plan.unexplained(), found):
         middle = at_one_wavelength(capture)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fpinv.instruments.microscope.calibration.setups import UNSTATED_EXPOSURE, scale_mistakes
+from fpinv.instruments.microscope.estimator.schedule import FINAL_STEPS
 from fpinv.instruments.microscope.plan import Plan
 from fpinv.instruments.microscope.residuals import Residuals
 from fpinv.physics.leds import MicroscopeModel
@@ -37,6 +38,8 @@ def judge(
                 Verdict.DOUBTFUL,
                 f"{job.name} takes the microscope as stated; leave out --method to calibrate it",
             )
+        elif 0 < (job.options.steps or 0) < FINAL_STEPS:
+            fit, cause = Verdict.DOUBTFUL, "leave out --steps"
         elif not job.options.calibrate:
             cause = "leave out --no-calibrate"
         else:

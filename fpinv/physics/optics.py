@@ -1,7 +1,7 @@
 """The linear operator from an object to its fields on the camera, and its adjoint."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -57,12 +57,11 @@ def resample(image: Tensor, shape: Size) -> Tensor:
     return to_image(pad(to_spectrum(image), padding))
 
 
-def extend_into_margin(image: Tensor, grid: Size, change: Callable[[Tensor], Tensor] = lambda image: image) -> Tensor:
-    """An image (batch, channel, rows, columns) at the origin of a periodic grid, its edges drawn out into the margin.
-    `change` is applied while it still lies in the middle."""
+def extend_into_margin(image: Tensor, grid: Size) -> Tensor:
+    """An image (batch, channel, rows, columns) at the origin of a periodic grid, its edges drawn into the margin."""
     down, across = grid[0] - image.shape[2], grid[1] - image.shape[3]
     padded = pad(image, (across // 2, across - across // 2, down // 2, down - down // 2), mode="replicate")
-    return change(padded).roll((-(down // 2), -(across // 2)), (2, 3))
+    return padded.roll((-(down // 2), -(across // 2)), (2, 3))
 
 
 def power(field: Tensor) -> Tensor:

@@ -11,10 +11,10 @@ from fpinv.files.record import Origin, Record
 from fpinv.io.results import load_result
 from fpinv.report.folder import REPORT_FILE, holds_finished_result, result_written, summary_in, write_images
 from fpinv.report.images import Lapse, Outputs
-from fpinv.result import Result, StopReason, worst
+from fpinv.result import Result, StopReason, Verdict, worst
 
 SHEET_FILE = "contact-sheet.png"
-VERDICTS = ("good", "doubtful", "failed")
+VERDICTS = tuple(each.value for each in Verdict)
 BRIEF_KEYS = ("verdict", "residual", "steps", "stop_reason", "solve_seconds", "notes")
 MOST_NOTES, MOST_SPANS = 20, 8
 
@@ -46,10 +46,10 @@ def save_times(
     several = lapse.planned > 1
     summary = first.summary | dict(names) | (_of_all_times(lapse) if several else {})
     solved = (time for time, brief in enumerate(lapse.briefs) if "residual" in brief)
-    worst = max(solved, key=lambda time: _rank(lapse.briefs[time]))
+    worst_time = max(solved, key=lambda time: _rank(lapse.briefs[time]))
     with result_written(first, summary, folder, overwrite, inputs, recipe) as scratch:
         write_images(first, scratch, outputs, lapse if several else None)
-        draw_report(lapse.result(worst) or first, scratch / REPORT_FILE)
+        draw_report(lapse.result(worst_time) or first, scratch / REPORT_FILE)
         if several:
             seconds = lapse.seconds or [time * (lapse.step_s or 0) for time in range(lapse.count)]
             clock = [f", {duration(each)}" if lapse.step_s else "" for each in seconds]

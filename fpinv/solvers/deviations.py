@@ -14,7 +14,7 @@ from fpinv.physics.information import probing
 from fpinv.physics.optics import blur, frequencies
 from fpinv.physics.specimen import transmission
 from fpinv.priors import Prior
-from fpinv.priors.coupled import COST, CoupledVariation, slopes
+from fpinv.priors.coupled import COST, CoupledVariation, mixed, slopes
 from fpinv.priors.pixels import Pixels
 from fpinv.priors.tv import NOISE_FLOOR, ROUNDING
 from fpinv.problem import Problem, per_item
@@ -91,7 +91,7 @@ def specimen_deviations(
     weight, fineness = problem.noise**2 / COST, specimen.fineness
 
     def whitened(planes: Tensor) -> Tensor:
-        return torch.cat(slopes((specimen.whitening @ planes.flatten(2)).view_as(planes)), 1)
+        return torch.cat(slopes(mixed(specimen.whitening, planes)), 1)
 
     squared = blur(whitened(specimen.planes).square().sum(1, keepdim=True), 1.0).clamp_min(0)
     roots = (per_item(weight / fineness) * (squared + per_item(specimen.rounding / fineness) ** 2).rsqrt()).sqrt()

@@ -142,11 +142,8 @@ class Capture:
 
     def filter_mask(self, region: Region | None = None) -> np.ndarray | None:
         """Like `stored`, with one frame: which pixels of a Bayer sensor see each channel."""
-        if not (pattern := self.setup.frames.bayer):
-            return None
-        cell = np.array(["rgb".index(colour) for colour in pattern]).reshape(2, 2, 1) == np.arange(3)
-        rows, columns = self.frames.shape[1:3]
-        return self._view(np.tile(cell, (rows // 2 + 1, columns // 2 + 1, 1))[None], region)
+        how = self.setup.frames
+        return self._view(how.colour_filter(self.frames.shape[1:3])[None], region) if how.bayer else None
 
     def _view(self, stack: Stack, region: Region | None, frames: slice = ALL) -> np.ndarray:
         how, (top, left, _, _) = self.setup.frames, self._crop

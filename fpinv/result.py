@@ -77,7 +77,7 @@ class Result:
     stop_reason: StopReason
     residual: float  # the norm of the amplitude misfit over that of the measured amplitudes
     noise_level: float  # the deviation of a measured amplitude
-    dark_level: float = 0.0  # as stored; a microscope's is part of its fits' backgrounds
+    dark_level: float = 0.0  # as stored; a microscope's estimated one is part of its fits' backgrounds
     fits: tuple[Fit, ...] = ()  # one for each of a microscope's wavelengths
     maps: Mapping[str, Stack] = field(default_factory=dict)  # real images on the field's grid, by name
     tiles: tuple[int, int] | None = None  # how many are finished, and of how many

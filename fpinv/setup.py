@@ -30,6 +30,7 @@ class _Table(BaseModel):
 
 class Frames(_Table):
     values: Annotated[Literal["amplitude", "intensity"], Lower]
+    gamma: Annotated[float, Field(ge=0.2, le=5)] = 1.0
     files: Annotated[list[str] | None, Listed] = None
     frame_axis: Annotated[Literal["first", "last"] | None, Lower] = None
     axes: Annotated[list[Annotated[Literal["time", "position", "colour", "led"], Lower]] | None, Listed] = None
@@ -56,6 +57,16 @@ class Frames(_Table):
         if self.crosstalk and not np.linalg.cond(self.crosstalk) < 100:
             raise ValueError("crosstalk does not tell the colours apart; give a row for each of red, green and blue")
         return self
+
+    @property
+    def exponent(self) -> float:
+        """What is stored, above the dark level, is the intensity to this power."""
+        return self.gamma / (2 if self.values == "amplitude" else 1)
+
+    def colour_filter(self, size: Sequence[int]) -> np.ndarray:
+        """Which pixels (rows, columns, 3) of a Bayer sensor of that `size` see each colour."""
+        cell = np.array(["rgb".index(colour) for colour in self.bayer or "rggb"]).reshape(2, 2, 1) == np.arange(3)
+        return np.tile(cell, (size[0] // 2 + 1, size[1] // 2 + 1, 1))[: size[0], : size[1]]
 
     @classmethod
     def of(cls, table: Any, source: object) -> "Frames":
@@ -226,6 +237,8 @@ class Setup(_Table):
         tables = (self.cameras is not None, self.optics is not None, self.leds is not None)
         if tables not in ((True, False, False), (False, True, True)):
             raise ValueError("give either [cameras], or both [optics] and [leds]")
+        if self.cameras and self.frames.gamma != 1:
+            raise ValueError("gamma is for a microscope; give a camera array's frames in a linear unit")
         if max(self.frames.skip, default=0) >= self.frame_count:
             raise ValueError(f"frames.skip names a frame that does not exist; count from 0 to {self.frame_count - 1}")
         if self.frames.exposures_ms is not None and len(self.frames.exposures_ms) != self.frame_count:

@@ -15,7 +15,7 @@ from fpinv.errors import InputError
 from fpinv.files import paths_among, printable
 from fpinv.instruments import instrument_of
 from fpinv.instruments.microscope import lab as labs
-from fpinv.instruments.radiometry import exposures
+from fpinv.instruments.radiometry import exposures, signed_power
 from fpinv.io.images import LUMA, read_image, read_scene
 from fpinv.io.layouts import colours_last
 from fpinv.io.setups import read_setup
@@ -92,7 +92,7 @@ def simulate(
     amplitudes = (intensities + TINY).sqrt().clone() if traced else intensities.sqrt_()
     if noise:
         amplitudes += noise * torch.randn(amplitudes.shape, generator=random)
-    values = amplitudes if setup.frames.values == "amplitude" else amplitudes * amplitudes.abs()
+    values = signed_power(amplitudes, 2 * setup.frames.exponent)
     if ratio < 1:
         pixels = amplitudes[0].numel()
         kept = np.zeros(pixels, bool)
@@ -168,5 +168,5 @@ def _as_stored(values: Tensor, setup: Setup) -> Tensor:
 def predict(result: Result) -> np.ndarray:
     setup = result.setup
     intensities = instrument_of(setup).predict(result)
-    values = intensities.clamp_min_(0).sqrt_() if setup.frames.values == "amplitude" else intensities
+    values = intensities if setup.frames.exponent == 1 else intensities.clamp_min_(0).pow_(setup.frames.exponent)
     return _as_stored(values, setup).numpy() + np.float32(result.dark_level)

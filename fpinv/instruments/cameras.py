@@ -13,7 +13,7 @@ from fpinv.capture import Capture
 from fpinv.devices import CPU
 from fpinv.errors import InputError
 from fpinv.instruments.inspection import Inspection, order_score
-from fpinv.instruments.radiometry import SAMPLE_PIXELS, Sensor, as_amplitudes, exposures, read_checked
+from fpinv.instruments.radiometry import SAMPLE_PIXELS, Sensor, as_amplitudes, exposures, read_checked, stated_dark
 from fpinv.job import Job
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.misfit import Likelihood
@@ -97,7 +97,7 @@ class CameraArray:
                 outcome.reasons[item],
                 residual=float((error[item] / signal[item]).sqrt()),
                 noise_level=float(problem.noise[item] * unit[item]),
-                dark_level=sensors[item].dark_level(capture),
+                dark_level=sensors[item].dark + stated_dark(capture),
                 maps={name: images[item] for name, images in maps.items()},
                 verdict=verdict(item),
                 notes=notes(item),

@@ -30,9 +30,14 @@ def measured_mean(values: Tensor, axes: tuple[int, ...]) -> Tensor:
     return values.nanmean(axes) if mean.isnan().any() else mean
 
 
+def signed_power(values: Tensor, exponent: float) -> Tensor:
+    """Of values (...). Noise may take one below zero, and keeps its sign."""
+    return values if exponent == 1 else values.abs().pow(exponent).copysign(values)
+
+
 def as_amplitudes(values: Tensor, setup: Setup) -> Tensor:
-    """Values (...) as amplitudes. Noise may take an intensity below zero, and keeps its sign."""
-    return values if setup.frames.values == "amplitude" else values.sign() * values.abs().sqrt()
+    """Values (...) as amplitudes."""
+    return signed_power(values, 1 if setup.frames.values == "amplitude" else 0.5)
 
 
 def read_checked(capture: Capture, region: Region | None = None) -> tuple[Tensor, Tensor]:
@@ -110,14 +115,8 @@ class Sensor:
             values.masked_fill_(~as_tensor(seen, stored.device).bool(), torch.nan)
         if (unused := capture.setup.unused()).any():
             values[:, torch.from_numpy(unused)] = torch.nan
-        if self.squares:
-            values *= values.abs()
+        values = signed_power(values, (1 + self.squares) / how.gamma)
         return values.sub_(self.dark) if self.dark else values
-
-    def dark_level(self, capture: Capture) -> float:
-        """Stated and estimated together, on average."""
-        stated = float(capture.dark.mean()) if capture.dark is not None else capture.setup.frames.dark_counts or 0.0
-        return self.dark + (stated**2 if self.squares else stated)
 
     def read(self, capture: Capture, device: torch.device, region: Region | None = None) -> Tensor:
         """`values` of a region, read from the capture, at the shortest exposure."""
@@ -126,6 +125,11 @@ class Sensor:
             power = 0.5 if capture.setup.frames.values == "amplitude" and not self.squares else 1
             values /= exposures(capture.setup).to(device)[:, None, None] ** power
         return values
+
+
+def stated_dark(capture: Capture) -> float:
+    """The dark level that its setup gives, on average, as stored."""
+    return float(capture.dark.mean()) if capture.dark is not None else capture.setup.frames.dark_counts or 0.0
 
 
 def exposures(setup: Setup) -> Tensor:

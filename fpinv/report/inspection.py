@@ -54,7 +54,7 @@ def frames_figure(capture: Capture) -> Figure:
     rows, columns = (slice(max(0, (side - SHOWN_PX) // 2), (side + SHOWN_PX) // 2) for side in capture.size)
     setup, colours = capture.setup, capture.stored((rows, columns))
     frames = colours[len(colours) // 2].astype(np.float32)
-    frames = frames**2 if setup.frames.values == "amplitude" else frames
+    frames = frames if setup.frames.exponent == 1 else abs(frames) ** (1 / setup.frames.exponent)
     if setup.leds and not setup.leds.patterns:
         centres = setup.leds.directions()
     elif setup.cameras:

@@ -13,7 +13,7 @@ from fpinv.devices import CPU
 from fpinv.errors import InputError
 from fpinv.instruments.microscope.estimator.scene import Scene
 from fpinv.instruments.microscope.patches import Place, find_specimen, patch_of
-from fpinv.instruments.radiometry import Sensor, exposures, hot_pixels, measured_mean, read_checked
+from fpinv.instruments.radiometry import Sensor, exposures, hot_pixels, measured_mean, read_checked, stated_dark
 from fpinv.physics.leds import MicroscopeModel
 from fpinv.physics.misfit import Likelihood, amplitude
 
@@ -74,9 +74,9 @@ class Cleaner:
         return patch_of(self.capture.size, side, self.specimen)
 
     def stored_background(self, background: Tensor) -> Tensor:
-        """Light (frames, terms) in the solver's unit as the camera stored it, with the dark level in the first term."""
+        """Light (frames, terms) in the solver's unit as the camera got it; the first term gains the dark level."""
         stored = background * self.bright * exposures(self.capture.setup)[:, None]
-        stored[:, 0] += self.sensor.dark_level(self.capture)
+        stored[:, 0] += self.sensor.dark
         return stored
 
     def centre_frame(self) -> np.ndarray:
@@ -86,11 +86,11 @@ class Cleaner:
         frame = np.nan_to_num(
             self.capture.stored(frames=slice(index, index + 1))[0, 0].astype(np.float32), posinf=0
         ).clip(0)
-        return frame if self.capture.setup.frames.values == "amplitude" else np.sqrt(frame)
+        return frame ** (0.5 / self.capture.setup.frames.exponent)
 
     def summary(self) -> dict[str, object]:
         return {
-            "dark_level": self.sensor.dark_level(self.capture),
+            "dark_level": stated_dark(self.capture) or self.sensor.dark,
             "saturation": self.sensor.saturation if self.sensor.saturation < np.inf else None,
             "dead_frames": self.dead.nonzero()[:, 0].tolist(),
             "frames_with_only_noise": int(self.empty.sum()),

@@ -28,19 +28,18 @@ def without_crosstalk(capture: Capture) -> Capture:
         raise InputError(f"{capture.name}: crosstalk needs frames that were lit in three colours at once; remove it")
     from scipy.ndimage import convolve  # slow to import
 
-    shape, inverse, power = capture.frames.shape, np.linalg.inv(how.crosstalk).T, 1 + (how.values == "amplitude")
+    shape, inverse, power = capture.frames.shape, np.linalg.inv(how.crosstalk).T, 1 / how.exponent
     dark, tent = (
         (how.dark_counts or 0) if capture.dark is None else capture.dark,
         np.outer([1.0, 2, 1], [1, 2, 1])[..., None],
     )
-    cell = np.array(["rgb".index(colour) for colour in how.bayer or "rggb"]).reshape(2, 2, 1) == np.arange(3)
-    seen = np.tile(cell, (shape[1] // 2 + 1, shape[2] // 2 + 1, 1))[: shape[1], : shape[2]]
+    seen = how.colour_filter(shape[1:3])
 
     def frames() -> Iterator[np.ndarray]:
         for index in range(shape[0]):
             stored = capture.frames[index].astype(np.float32)
             light = np.where(stored < (how.saturation_counts or np.inf), stored - dark, np.nan)
-            light = light * abs(light) ** (power - 1)
+            light = np.sign(light) * abs(light) ** power
             if how.bayer:
                 means = convolve(light[..., None] * seen, tent) / convolve(seen * 1.0, tent)
                 light = ((np.where(seen, light[..., None], means) @ inverse) * seen).sum(2)

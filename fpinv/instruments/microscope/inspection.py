@@ -5,7 +5,7 @@ import numpy as np
 from fpinv.calibration import Channel
 from fpinv.capture import Capture
 from fpinv.instruments.inspection import Inspection, order_score
-from fpinv.instruments.microscope.calibration.setups import UNSTATED_EXPOSURE, changes, corrected_setup, scale_mistakes
+from fpinv.instruments.microscope.calibration.setups import changes, corrected_setup, scale_mistakes, unstated_exposure
 from fpinv.instruments.microscope.geometry import Geometry, faults
 from fpinv.instruments.microscope.mistakes import (
     at_one_wavelength,
@@ -79,7 +79,7 @@ def _tried_mistakes(capture: Capture, facts: list[str]) -> list[str]:
     """What a brief calibration says. Adds to `facts` what is within the tolerances of a lab."""
     monitor, leds = Monitor(propagates_interrupts=True), capture.setup.microscope[1]
     left, found = trial(capture, monitor)
-    if is_suspect(left, found) and (remedy := best_remedy(capture, monitor, left)):
+    if is_suspect(left, found) and (remedy := best_remedy(capture, monitor, found)):
         return [str(remedy)]
     if left > UNEXPLAINED[1]:
         return [f"no microscope near the stated one fits these frames: {left:.0%} of their structure is left"]
@@ -100,7 +100,7 @@ def _tried_mistakes(capture: Capture, facts: list[str]) -> list[str]:
         f"and the defocus is {said['defocus_um']:.0f} um; solve mends these"
     )
     mistakes = scale_mistakes(capture.setup, said)
-    if (factor := float(model.exposures.max())) > UNSTATED_EXPOSURE:
+    if factor := unstated_exposure(model):
         mistakes.append(
             f"the dark field seems exposed {factor:.2g} times as long as stated; write exposures_ms under [frames]"
         )

@@ -17,7 +17,7 @@ from fpinv.instruments.microscope.calibration.setups import channel_for
 from fpinv.instruments.microscope.colour import in_colour, without_crosstalk
 from fpinv.instruments.microscope.geometry import Geometry, faults
 from fpinv.instruments.microscope.inspection import inspect
-from fpinv.instruments.microscope.mistakes import mend_by_trials, mend_order
+from fpinv.instruments.microscope.mistakes import at_one_wavelength, mend_by_trials, mend_order
 from fpinv.instruments.microscope.plan import Plan
 from fpinv.instruments.microscope.prediction import predict
 from fpinv.instruments.microscope.results import calibrated_channel, whole_result
@@ -114,21 +114,17 @@ def _plans(capture: Capture, job: Job) -> tuple[Capture, list[Plan]]:
             replace(capture, setup=setup, truth=None), known, job, upsample, needs_tiles(capture, job.options)
         )
 
-    def middle() -> Plan:
-        setups = capture.setup.by_wavelength()
-        return plan(setups[len(setups) // 2])
-
     may_mend = (
         job.options.calibrate
         and job.method.needs.calibrated
         and not (calibration or capture.setup.microscope[0].calibrated)
     )
     capture = mend_order(capture) if may_mend else capture
-    first = middle()
+    first = plan(at_one_wavelength(capture).setup)
     capture = mend_by_trials(capture, first) if may_mend else capture
     if first.cleaner.capture.setup not in capture.setup.by_wavelength():
         upsample = job.options.upsample or Geometry.of(capture.setup).upsample
-        first = middle()
+        first = plan(at_one_wavelength(capture).setup)
     plans = [first if setup == first.cleaner.capture.setup else plan(setup) for setup in capture.setup.by_wavelength()]
     return capture, [each.with_sign(any(other.found.inverted for other in plans)) for each in plans]
 

@@ -15,6 +15,7 @@ from fpinv.devices import CPU
 from fpinv.errors import InputError
 from fpinv.instruments.inspection import order_score
 from fpinv.instruments.microscope.calibration.brightfield import align
+from fpinv.instruments.microscope.calibration.candidates import Candidate
 from fpinv.instruments.microscope.calibration.search import Found, calibrate
 from fpinv.instruments.microscope.cleaning import Cleaner, sensor_of
 from fpinv.instruments.microscope.estimator.schedule import NEAR, Schedule
@@ -39,7 +40,8 @@ class Remedy:
     cause: str
     table: str
     keys: Mapping[str, Any]
-    needed: float = CLEARLY
+    needed: float = CLEARLY  # to be advised
+    enough: float = BEYOND_DOUBT  # to be applied
     left: float = 0.0  # once it has been tried: what it leaves, over what the stated setup does
 
     @property
@@ -86,22 +88,50 @@ def order_remedy(capture: Capture) -> Remedy | None:
 
 
 @torch.no_grad()
-def trial(capture: Capture, monitor: Monitor) -> tuple[float, Found]:
-    """A brief calibration on a small patch, and the share of its inner frames' structure that it leaves."""
-    cleaner = Cleaner.of(capture)
+def trial(capture: Capture, monitor: Monitor, near: Found | None = None) -> tuple[float, Found]:
+    """A brief calibration on a small patch, and the share of its inner frames' structure that it leaves. Trials that
+    start `near` one calibration cannot differ by the luck of their starts."""
+    cleaner, model, start = Cleaner.of(capture), MicroscopeModel.of(capture.setup, CPU), None
     scene = replace(cleaner.scene([cleaner.patch(TRIAL_PX)], CPU), periodic=False)
-    found = calibrate(scene, MicroscopeModel.of(capture.setup, CPU), Schedule(TRIAL_SHARE), monitor, NEAR)
+    if near:
+        known, start = near.estimate.model, Candidate()
+        geometry = {name: getattr(known, name).cpu() for name in ("sines", "na", "phase", "curvature")}
+        model = replace(model, **geometry, widest_na=known.widest_na)
+    found = calibrate(scene, model, Schedule(TRIAL_SHARE), monitor, NEAR, start)
     return Residuals.within(found.estimate, NEAR).unexplained()[0], found
 
 
-def _rivals(capture: Capture, stated: float) -> Iterator[Remedy]:
-    lens, leds = capture.setup.microscope
-    other = "intensity" if capture.setup.frames.values == "amplitude" else "amplitude"
+def _tried(remedy: Remedy, capture: Capture, monitor: Monitor, stated: float, near: Found | None = None) -> Remedy:
+    """With what its `trial` leaves, over the share that the `stated` setup's did."""
+    rival = remedy.applied(capture)
+    if stated > 0 and not faults(rival.setup, rival.size):
+        with suppress(InputError):
+            return replace(remedy, left=max(0.0, trial(rival, monitor, near)[0]) / stated)
+    return replace(remedy, left=math.inf)
+
+
+def _response_remedy(capture: Capture, monitor: Monitor, stated: float, near: Found) -> Remedy | None:
+    """Amplitudes and intensities are two powers of the light, and a camera with a gamma stores one between them.
+    What a trial leaves is nearly a parabola in that power's logarithm."""
+    how, (lens, leds) = capture.setup.frames, capture.setup.microscope
+    if how.gamma != 1 or not (leds.radii() > 1.2 * lens.na).any():  # a bright field alone fits any power
+        return None
+    other, span = ("intensity", 2.0) if how.values == "amplitude" else ("amplitude", 0.5)
+    cause = "the frames fit far better if the camera's response is not linear"
+    middle = _tried(Remedy(cause, "frames", {"gamma": span**0.5}, enough=CLEARLY), capture, monitor, stated, near)
+    if middle.left > 1:
+        return None
     needed = CLEARLY if other == "intensity" and capture.in_counts else BEYOND_DOUBT  # as counts nearly always are
-    if (leds.radii() > 1.2 * lens.na).any():  # a bright field alone fits either reading, with another contrast
-        yield Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other}, needed)
-    if stated < GROSS:
-        return
+    far = Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other}, needed)
+    far = _tried(far, capture, monitor, stated, near)
+    if far.left < middle.left:
+        return far
+    least = 0.5 + (1 - min(far.left, 10)) / (4 * (1 - 2 * middle.left + min(far.left, 10)))
+    return replace(middle, keys={"gamma": round(span**least, 2)})
+
+
+def _geometry_remedies(capture: Capture) -> Iterator[Remedy]:
+    lens, leds = capture.setup.microscope
     if leds.grid and leds.order in ("rows", "snake") and not leds.patterns:
         yield Remedy(
             "every other row of LEDs runs backwards", "leds", {"order": "snake" if leds.order == "rows" else "rows"}
@@ -135,15 +165,13 @@ def is_suspect(left: float, found: Found) -> bool:
     return left > SUSPECT or abs(float(found.estimate.flaws["dark_field_exposure"])) > math.log(SUSPECT_EXPOSURE)
 
 
-def best_remedy(capture: Capture, monitor: Monitor, stated: float) -> Remedy | None:
-    """The one, if any, whose `trial` leaves far less than the share that the `stated` setup's did."""
-    tried = []
-    for remedy in _rivals(capture, stated):
-        rival = remedy.applied(capture)
-        if stated > 0 and not faults(rival.setup, rival.size):
-            with suppress(InputError):
-                tried.append(replace(remedy, left=max(0.0, trial(rival, monitor)[0]) / stated))
-    clear = [each for each in tried if each.left < each.needed and not monitor.interrupted]
+def best_remedy(capture: Capture, monitor: Monitor, found: Found) -> Remedy | None:
+    """The one, if any, whose `trial` leaves far less than that of the stated setup, under which this was `found`."""
+    stated = trial(capture, monitor, found)[0]
+    tried = [_response_remedy(capture, monitor, stated, found)]
+    if stated > GROSS:
+        tried += [_tried(each, capture, monitor, stated) for each in _geometry_remedies(capture)]
+    clear = [each for each in tried if each and each.left < each.needed and not monitor.interrupted]
     return min(clear, key=lambda each: each.left, default=None)
 
 
@@ -160,11 +188,10 @@ def mend_by_trials(capture: Capture, plan: Plan) -> Capture:
     if not found.changed or monitor.interrupted or quick_look:
         return capture
     if is_suspect(plan.unexplained(), found):
-        middle = at_one_wavelength(capture)
-        if remedy := best_remedy(middle, monitor, trial(middle, monitor)[0]):
+        if remedy := best_remedy(at_one_wavelength(capture), monitor, found):
             return (
                 remedy.applied(capture)
-                if remedy.left < BEYOND_DOUBT
+                if remedy.left < remedy.enough
                 else replace(capture, notes=(*capture.notes, str(remedy)))
             )
     return capture

@@ -47,7 +47,7 @@ def _detail(capture: Capture, index: int) -> torch.Tensor:
     """Of one frame, in blocks (1, down, across): the product of the slopes of neighbouring lines, in which noise and
     hot pixels cancel."""
     frame = as_tensor(capture.stored(frames=slice(index, index + 1))[0], torch.device("cpu")).clamp_min(0)
-    frame = frame if capture.setup.frames.values == "amplitude" else frame.sqrt()
+    frame = frame ** (0.5 / capture.setup.frames.exponent)
     down, across = frame[:, 2:] - frame[:, :-2], frame[..., 2:] - frame[..., :-2]
     products = down[..., 1:-1] * down[..., 2:] + across[:, 1:-1] * across[:, 2:]
     return avg_pool2d(products.nan_to_num(0, 0, 0), BLOCK_PX)

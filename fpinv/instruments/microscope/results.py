@@ -19,7 +19,7 @@ from fpinv.instruments.microscope.plan import Plan
 from fpinv.instruments.microscope.residuals import Residuals
 from fpinv.instruments.microscope.solving import Solved
 from fpinv.instruments.microscope.verdict import judge
-from fpinv.instruments.radiometry import exposures
+from fpinv.instruments.radiometry import exposures, stated_dark
 from fpinv.physics.leds import MicroscopeModel
 from fpinv.physics.specimen import transmission
 from fpinv.result import Fit, Result, StopReason
@@ -162,6 +162,7 @@ def result_of(
         record.reason,
         residual=math.sqrt(variances.nansum() / cleaner.levels[~variances.isnan()].abs().sum()),
         noise_level=float(record.noise) * math.sqrt(cleaner.bright),
+        dark_level=stated_dark(capture),
         fits=(fit,),
         maps={name: image for name, image in images.items() if name != "field" and (unwrapped or name != "phase")},
         verdict=verdict,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fpinv.instruments.microscope.calibration.setups import UNSTATED_EXPOSURE, scale_mistakes
+from fpinv.instruments.microscope.calibration.setups import scale_mistakes, unstated_exposure
 from fpinv.instruments.microscope.estimator.schedule import FINAL_STEPS
 from fpinv.instruments.microscope.plan import Plan
 from fpinv.instruments.microscope.residuals import Residuals
@@ -54,7 +54,7 @@ def judge(
         )
     if plan.found.moved:
         notes.append("the microscope has moved since its calibration, and was calibrated anew")
-    if (factor := float(model.exposures.max())) > UNSTATED_EXPOSURE:
+    if factor := unstated_exposure(model):
         notes.append(f"the dark field was taken to be exposed {factor:.2g} times as long as stated; state exposures_ms")
     mistakes = scale_mistakes(plan.cleaner.capture.setup, said) if said else []
     scale = Verdict.DOUBTFUL if any("pixel_um" in each for each in mistakes) else Verdict.GOOD

@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.flaws import PUPIL, dark_field
+from fpinv.instruments.microscope.estimator.flaws import PUPIL
 from fpinv.instruments.microscope.estimator.schedule import ALL, Schedule, Stage
 from fpinv.solvers.driver import Monitor
 
@@ -21,7 +21,7 @@ def with_dark_level(estimate: Estimate, schedule: Schedule, monitor: Monitor) ->
     """Of a batch of one."""
     scene = estimate.scene
     share = float((scene.dark_spread / scene.levels).nanmedian())
-    if not share > MATTERS or dark_field(estimate.stated)[0, scene.in_use].any():
+    if not share > MATTERS or estimate.dark_field[0, scene.in_use].any():
         return estimate
 
     def fitted(start: Estimate, steps: int) -> Estimate:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fpinv.instruments.microscope.calibration.candidates import best_start
+from fpinv.instruments.microscope.calibration.candidates import Candidate, best_start
 from fpinv.instruments.microscope.calibration.dark_level import with_dark_level
+from fpinv.instruments.microscope.estimator.brightness import in_stated_unit
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, EVERYTHING, FOCUS, LIGHT, SPREADS, Flaws
 from fpinv.instruments.microscope.estimator.scene import Scene
@@ -37,7 +38,12 @@ def margin_for(scene: Scene) -> int:
 
 
 def calibrate(
-    scene: Scene, stated: MicroscopeModel, schedule: Schedule, monitor: Monitor, within: float = ALL
+    scene: Scene,
+    stated: MicroscopeModel,
+    schedule: Schedule,
+    monitor: Monitor,
+    within: float = ALL,
+    start: Candidate | None = None,
 ) -> Found:
     """On the frames that are lit from `within` so many pupil radii."""
     usual = {
@@ -46,13 +52,13 @@ def calibrate(
     stated = replace(
         stated, **{name: getattr(stated, name).where(getattr(stated, name) > 0, value) for name, value in usual.items()}
     )
-    start = best_start(scene, stated, monitor)
+    start = start or best_start(scene, stated, monitor)
     estimate = Estimate.first(scene, start.stated(stated), MARGIN_PX, start.flaws)
     estimate = schedule.run(estimate, OPENING, BRIGHTNESS, monitor, "calibrating")
     estimate = schedule.run(
         estimate, [stage for stage in CALIBRATING if stage.within <= within], EVERYTHING, monitor, "calibrating"
     )
-    return Found(with_dark_level(estimate, schedule, monitor).in_stated_unit(), start.orientation)
+    return Found(in_stated_unit(with_dark_level(estimate, schedule, monitor)), start.orientation)
 
 
 def refocus(scene: Scene, known: MicroscopeModel, schedule: Schedule, monitor: Monitor) -> Found:

@@ -27,9 +27,16 @@ def _sines(setup: Setup) -> Tensor:
     return torch.from_numpy(setup.microscope[1].directions()).float()
 
 
+def unstated_exposure(model: MicroscopeModel) -> float | None:
+    """How many times as long as stated the dark field was exposed, if that is more than the LEDs' own doing."""
+    logarithms = model.exposures[0].log()
+    furthest = float(logarithms[logarithms.abs().argmax()])
+    return math.exp(furthest) if abs(furthest) > math.log(UNSTATED_EXPOSURE) else None
+
+
 def with_exposures_in_gains(model: MicroscopeModel) -> MicroscopeModel:
-    """Where each frame has one LED, a longer exposure is a brighter LED, unless it is far longer."""
-    if not model.patterns.single or model.exposures.max() > UNSTATED_EXPOSURE:
+    """Where each frame has one LED, a longer exposure is a brighter LED, unless it is far off."""
+    if not model.patterns.single or unstated_exposure(model):
         return model
     gains = model.gains * (model.exposures.log() @ (model.patterns.drive > 0).float() / 2).exp()
     return replace(model, gains=gains, exposures=torch.ones_like(model.exposures))
@@ -39,7 +46,7 @@ def corrected_setup(stated: Setup, found: MicroscopeModel) -> Setup:
     """Of a batch of one."""
     per_micrometre = defocus_modes(float(found.na), found.wavelength_um)
     defocus, times = round(float(found.phase[0, DEFOCUS] / per_micrometre[DEFOCUS]), 2), stated.frames.exposures_ms
-    if found.exposures.max() > UNSTATED_EXPOSURE:
+    if unstated_exposure(found):
         times = _listed(found.exposures[0] * torch.tensor(times or [1.0]), 4)
     return stated.with_sines(_listed(found.sines[0], 6)).changed(
         frames={"exposures_ms": times},

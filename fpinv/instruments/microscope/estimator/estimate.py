@@ -70,12 +70,13 @@ class Estimate:
         return cls(scene, stated, flaws, specimen, torch.full_like(scene.levels, torch.nan), zeros, zeros, zeros)
 
     @cached_property
-    def _dark_field(self) -> Tensor:
+    def dark_field(self) -> Tensor:
+        """(batch, frames)."""
         return dark_field(self.stated)
 
     @cached_property
     def model(self) -> MicroscopeModel:
-        model = flawed(self.stated, self.flaws, self._dark_field)
+        model = flawed(self.stated, self.flaws, self.dark_field)
         return replace(model, widest_na=float(model.na.detach().max()))
 
     @cached_property
@@ -88,6 +89,9 @@ class Estimate:
         reach = GRAZING * torch.exp(-((model.size / model.na / POINT_SIZE) ** 2)) * enough
         reach = reach * (model.patterns.single and not self.scene.periodic)
         return (((radii - 1).abs() / reach[:, None].clamp_min(1e-6)) ** 4).clamp(LEAST_TRUST, 1)
+
+    def changed(self, **flaws: Tensor) -> "Estimate":
+        return replace(self, flaws={**self.flaws, **flaws})
 
     def under(self, model: MicroscopeModel) -> "Estimate":
         """With `model` as the stated microscope, and no flaws but those of the capture's light."""
@@ -152,6 +156,12 @@ class Estimate:
         light, least = background(self.scene, self.flaws)[:, frames], self.scene.floor[:, frames] / 2
         return Misfit(optics, self.scene.measurements(frames), light, self.scene.likelihood, least=least)
 
+    def intensities(self, frames: Tensor) -> Tensor:
+        """The specimen's light (batch, count, rows, columns) in `frames` (count,)."""
+        grids = self.grids(frames)
+        optics = self.model.optics(grids, self.model.windows(frames, grids.grid))
+        return optics.intensities(self.on(grids).field())[:, 0]
+
     def variances_of(self, frames: Tensor, misfit: Misfit, field: Tensor, share: float = LATER_SHARE) -> Tensor:
         """(batch, count), given the `misfit` of `frames` (count,). One that has not been fitted gets a `share` of what
         `field` (batch, 1, rows, columns) leaves, so that it cannot pull the specimen far."""
@@ -191,8 +201,7 @@ class Estimate:
         frames, unfitted = self.frames(within), bool(self.variances.isnan().all())
         grids = self.grids(frames)
         specimen, windows = self.on(grids), self.model.windows(frames, grids.grid)
-        start = self._evened(grids, frames) if unfitted and "gains" in free and self.stated.patterns.single else self
-        plain = start.misfit(grids, frames, windows)
+        plain = self.misfit(grids, frames, windows)
         variances = self.variances_of(frames, plain, specimen.field(), FIRST_SHARE if unfitted else LATER_SHARE)
         counts, spread = plain.data.counts(), spreads(self.stated, self.scene)
         samples, optical = counts.sum(1).clamp_min(1), not set(free) <= {*LIGHT, "curvature"}
@@ -200,7 +209,7 @@ class Estimate:
         def apply(flaws: Flaws, misfit: Misfit) -> tuple[Misfit, Tensor | None]:
             moved = optical or "curvature" in free
             model = (
-                replace(flawed(self.stated, flaws, self._dark_field), widest_na=self.model.widest_na)
+                replace(flawed(self.stated, flaws, self.dark_field), widest_na=self.model.widest_na)
                 if moved
                 else self.model
             )
@@ -212,7 +221,7 @@ class Estimate:
         posterior = Posterior(
             specimen,
             plain.weighted(1 / variances[:, None, :, None]),
-            start.flaws,
+            self.flaws,
             {name: spread[name] for name in spread if name in free and (name in LIGHT or spread[name].any())},
             tempering,
             apply,
@@ -244,31 +253,9 @@ class Estimate:
             / samples,
         )
 
-    def _evened(self, grids: Grids, frames: Tensor) -> "Estimate":
-        """With the gains at which those of `frames` (count,) that should be bright have their measured levels."""
-        light = self.misfit(grids, frames).optics.intensities(self.on(grids).field())[:, 0].mean((2, 3))
-        ratios = ((self.scene.levels - self.scene.floor)[:, frames] / light).log().nan_to_num(0).clamp(-1.5, 1.5)
-        gains = (ratios * (light > 0.05) / 2) @ (self.stated.patterns.drive[frames] > 0).float()
-        return replace(self, flaws={**self.flaws, "gains": self.flaws["gains"] + gains})
-
-    def in_stated_unit(self) -> "Estimate":
-        """Brighter LEDs and a darker specimen fit alike. This one's median inner LED is as bright as stated."""
-        model, drive = self.model, self.stated.patterns.drive[self.frames(0.8)]
-        ratios = (
-            model.gains * model.exposures[:, self.frames(0.8)].mean(1, keepdim=True).sqrt() / self.stated.gains
-        ).log()
-        excess = ratios[:, drive.any(0)].quantile(0.5, 1)
-        scale = torch.stack([excess.exp(), torch.ones_like(excess)], 1)
-        specimen = replace(
-            self.specimen,
-            planes=self.specimen.planes * scale[..., None, None],
-            whitening=self.specimen.whitening / scale[:, None],
-        )
-        return replace(self, specimen=specimen, flaws={**self.flaws, "gains": self.flaws["gains"] - excess[:, None]})
-
     def with_final_prior(self) -> "Estimate":
         """The noise that many dark frames bring in has passed for slopes, and so has weakened the prior."""
-        dark = (self._dark_field & self.scene.in_use).sum(1) * self.scene.measured_share()
+        dark = (self.dark_field & self.scene.in_use).sum(1) * self.scene.measured_share()
         factor = (dark / MANY_DARK).sqrt().clamp(1, MOST_STRENGTHENED)
         specimen = self.specimen
         stronger = replace(

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from fpinv.devices import mapped
+from fpinv.instruments.microscope.estimator.brightness import match_dark_field, match_gains
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.physics.optics import Size
 from fpinv.problem import Effort
@@ -66,7 +67,14 @@ class Schedule:
         name: str = "starting",
     ) -> Estimate:
         for within, steps, rounds in stages:
-            estimate, due = estimate.extend_spectrum(within, monitor), steps * self.share
+            if "gains" in free and estimate.variances.isnan().all():
+                estimate = match_gains(estimate, within)
+            if "dark_field_exposure" in free:
+                estimate = match_dark_field(estimate, within)
+            estimate, due = (
+                estimate.extend_spectrum(within, monitor),
+                steps * (1 if self.large and within <= BRIGHT else self.share),
+            )
             going = torch.ones_like(estimate.gain, dtype=torch.bool)
             for _ in range(math.ceil(rounds * self.share) if due >= LEAST_STEPS or within < ALL else 0):
                 refined = estimate.refine(within, max(LEAST_STEPS, round(due)), free, monitor, name)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 import fpinv
 
@@ -22,6 +23,19 @@ def leave_out(capture, **options):
     )
     correlations = [np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(predicted, measured, strict=True)]
     return float(np.nan_to_num(correlations).mean()), result
+
+
+def glass_span(result):
+    """Radians between the 5th and the 95th percentile of the phase, where the specimen is clearest and smoothest."""
+    period = result.setup.optics.wavelengths_um[0] / result.setup.optics.na / result.pixel_um
+    amplitude, phase = (
+        ndimage.gaussian_filter(each, period / 4) for each in (result.amplitude, result.unwrapped_phase())
+    )
+    slopes = ndimage.maximum_filter(
+        np.hypot(*abs(np.array(np.gradient(amplitude * np.exp(1j * phase))))), round(period)
+    )
+    clear = amplitude > 0.93 * np.quantile(amplitude, 0.9)
+    return float(np.ptp(np.quantile(phase[clear & (slopes < np.median(slopes[clear]))], [0.05, 0.95])))
 
 
 if __name__ == "__main__":

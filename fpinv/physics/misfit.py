@@ -262,6 +262,8 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, by_loss: Tensor) -> tuple[Tensor | None, ...]:
+        if by_loss.is_cpu and (by_loss == 1).all():  # the pupils' gradient is large
+            return None, *context.gradients
         return None, *(
             None if gradient is None else gradient * by_loss.view(-1, *[1] * (gradient.ndim - 1))
             for gradient in context.gradients

@@ -23,6 +23,7 @@ class Prior(nn.Module):
     averaging: float = 0.95  # then, the memory of the running mean that is returned
     capturable: bool = False  # whether it never reads a tensor on the host, so that a CUDA graph can replay it
     warm_start: bool = True  # whether its guess is first fitted under total variation
+    _stride = 0.0  # as `BatchedLBFGS` takes it
     _needs: ClassVar[dict[str, bool]] = {}  # how it differs from the default `Needs`
 
     def forward(self) -> Tensor:

@@ -136,6 +136,7 @@ class CoupledVariation(Prior):
     """The specimen plus Fourier modes in which its posterior is about equally curved in every direction."""
 
     steps, tolerance, optimiser, capturable = None, None, "lbfgs", True
+    _stride = 0.3  # the curvature varies over the field, about its mean of 1
 
     def __init__(self, specimen: Specimen, weight: Tensor | float = 1.0, laplace: Laplace | None = None) -> None:
         """The penalty is `weight` (batch,) times the negative log prior. Another penalty needs its own `laplace`."""

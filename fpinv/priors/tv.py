@@ -78,6 +78,7 @@ class TotalVariation(Prior):
         super().__init__()
         specimen, weight = problem.specimen, problem.strength * problem.noise**2
         self.body = CoupledVariation(specimen.moved_to(problem.guess), weight) if specimen else PlanesVariation(problem)
+        self._stride = self.body._stride
 
     def forward(self) -> Tensor:
         return self.body()

@@ -137,12 +137,11 @@ class _DescentStep(Step):
 class QuasiNewton(_DescentStep):
     """Stops when steps no longer move the object by `prior.tolerance` of its norm."""
 
-    def __init__(self, problem: Problem, prior: Prior, steps: int, **settings: Any) -> None:
-        """`settings` are those of `BatchedLBFGS`."""
+    def __init__(self, problem: Problem, prior: Prior, steps: int, memory: int | None = None) -> None:
         super().__init__(problem, prior, steps)
         if any(parameter.shape[:1] != problem.shape[:1] for parameter in self.parameters):
             raise InputError("lbfgs needs parameters whose first axis is the batch; use adam for this prior")
-        self.optimiser = BatchedLBFGS(self.parameters, steps, **settings)
+        self.optimiser = BatchedLBFGS(self.parameters, steps, memory, prior._stride)
         self.tolerance = problem.effort.tolerance if prior.tolerance is None else prior.tolerance
         self.pace = torch.full_like(self.loss, 4 * self.tolerance)
 

@@ -46,6 +46,7 @@ class _Draw(Prior):
             pull,
             shift,
         )
+        self._stride = body._stride or 1.0
         for parameter in body.parameters():
             parameter.data.zero_()
 
@@ -70,7 +71,7 @@ def _draws(
         with torch.enable_grad():
             (pull,) = torch.autograd.grad(white(render(leaf := none.clone().requires_grad_())).sum(), leaf)
         shift = torch.randn(roughness(none).shape[1:], generator=random).to(none.device)
-        step = QuasiNewton(problem, _Draw(body, change, render, roughness, size * pull, size * shift), STEPS, opening=2)
+        step = QuasiNewton(problem, _Draw(body, change, render, roughness, size * pull, size * shift), STEPS)
         drive(step, monitor, "sampling")
         step.optimiser.settle()
         draws.append(change() / SIZE)

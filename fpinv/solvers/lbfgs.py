@@ -26,9 +26,10 @@ class BatchedLBFGS:
     it showed of the curvature is kept. The update is in the compact form of Byrd, Nocedal and Schnabel (1994).
     """
 
-    def __init__(self, parameters: Sequence[Tensor], steps: int, memory: int | None = None, opening: float = 1) -> None:
-        """An `opening` of 2 takes the first step to where a quadratic loss would reach zero."""
-        memory, self.opening = max(1, min(memory, steps - 2) if memory else min(MEMORY, steps // 2)), opening
+    def __init__(self, parameters: Sequence[Tensor], steps: int, memory: int | None = None, stride: float = 0) -> None:
+        """A `stride` is the multiple of the gradient that is known to suit most directions. A few stiff ones then
+        cannot shorten the steps along all the others."""
+        memory, self.stride = max(1, min(memory, steps - 2) if memory else min(MEMORY, steps // 2)), stride
         self.parameters = parameters
         self.point = torch.cat([_rows(parameter.detach()) for parameter in parameters], 1)
         batch, size = self.point.shape
@@ -60,8 +61,9 @@ class BatchedLBFGS:
         self.pairs[:, 1].index_copy_(1, newest, change.mul_(useful[:, None])[:, None])
         self.gradient.lerp_(gradient, accepted[:, None].float())
         self.trust.copy_((2 * self.trust).clamp_max(1).where(accepted, self.trust / 3))
-        opening = (self.opening * loss / (squared + 1e-30)).abs().clamp_max(1)
-        self.scale.copy_(opening.where(first, (curvature / stiffness).where(useful, self.scale)).nan_to_num(0))
+        opening = torch.full_like(loss, self.stride) if self.stride else (loss / (squared + 1e-30)).abs().clamp_max(1)
+        learned = (curvature / stiffness).clamp_min(self.stride / 2).where(useful, self.scale)
+        self.scale.copy_(opening.where(first, learned).nan_to_num(0))
 
         self._aim(change, newest)
         self._assign(self.point + self.move)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from fpinv.physics.leds import STATES
 from fpinv.physics.misfit import TINY
 from fpinv.physics.optics import Optics, power, to_image, to_spectrum
 from fpinv.problem import Problem, per_item
@@ -39,10 +40,13 @@ class EPRY(Sequential):
 
 def _peaks(optics: Optics) -> Tensor:
     """The most light (batch, frames) that any one frequency sends into each frame. Pupils that overlap add up."""
-    if optics.detector.mix is None:
-        return torch.cat([power(optics.pupils[:, run]).amax((2, 3)) for run in optics.chunks(len(optics.pupils))], 1)
-    alone = torch.eye(optics.frames, device=optics.pupils.device)
-    return torch.stack([optics.coverage(frame[None]).amax((1, 2, 3)) for frame in alone], 1)
+    peaks = torch.cat([power(optics.pupils[:, run]).amax((2, 3)) for run in optics.window_runs(len(optics.pupils))], 1)
+    if (mix := optics.detector.mix) is None:
+        return peaks
+    sums = (mix @ peaks[..., None])[..., 0]
+    for frame in ((mix > 0).sum(2).amax(0) > len(STATES)).nonzero()[:, 0].tolist():  # not those of a single LED
+        sums[:, frame] = optics.coverage(torch.eye(optics.frames, device=mix.device)[frame, None]).amax((1, 2, 3))
+    return sums
 
 
 class _Pass(Step):

@@ -122,8 +122,8 @@ class Cleaner:
 
 
 def _wraps_round(frames: Tensor) -> bool:
-    """Whether the opposite edges of frames (frames, rows, columns) share their fine detail, as neighbouring lines do.
-    Frames whose edges show nothing are taken for real ones, which is always safe."""
+    """Whether both pairs of opposite edges of frames (frames, rows, columns) share their fine detail, as neighbouring
+    lines do. Frames whose edges show nothing are taken for real ones, which is always safe."""
     across, beside, mirrored = [], [], []
     for lines in (frames, frames.mT):
         lines = lines[:, [-2, -1, 0, 1]]
@@ -136,9 +136,9 @@ def _wraps_round(frames: Tensor) -> bool:
         mirrored.append((detail[:, 0] * detail[:, 3]).clamp(-4, 4).nanmean())
     together = torch.cat(across)
     significant = together.nansum() > SIGNIFICANT * together.square().nansum().sqrt()
+    joined = all(each.nanmean() > JOINED * near for each, near in zip(across, beside, strict=True))
     # A symmetric specimen's edges are alike too, but so are the lines further in.
-    least = torch.maximum(JOINED * torch.stack(beside).mean(), 2.5 * torch.stack(mirrored).mean())
-    return bool(significant and together.nanmean() > least)
+    return bool(significant and joined and together.nanmean() > 2.5 * torch.stack(mirrored).mean())
 
 
 def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ LEAST_ROUGHNESS = 0.004  # radians
 # A freer surface must cut the roughness by this factor, and by one more for each so many radians of fine texture.
 # That holds on a field of so many periods at the pupil's radius; on a wider one, a swell is less likely the specimen's.
 GAIN, TEXTURE, PERIODS = 1.15, 0.006, 30
+FAINT_STAIN = 0.01  # an amplitude that varies by less than this share says little of the phase
 MOST_SWELL = 3.0  # radians that a surface may rise beyond a ramp and a wave, on such a field
 MOST_CURVED = 12.0  # in units of the LEDs' own; an objective that is not telecentric adds to it
 LEAST_SAG = 0.5  # radians from the middle to a side, below which a wave's sign is in doubt
@@ -58,14 +59,20 @@ class _Glass:
     def __init__(self, planes: Tensor) -> None:
         amplitude, self.phase = planes.cpu().double().nan_to_num(0).flatten(1)
         self.light = (amplitude / amplitude.quantile(0.75).clamp_min(1e-30)).clamp(0, 1) ** 4 + 1e-9
-        smooth = avg_pool2d(self.phase.view(1, *planes.shape[1:]), 3, 1)[0]
-        self.texture = float((self.phase.view(planes.shape[1:])[1:-1, 1:-1] - smooth).abs().quantile(GLASS_SHARES[0]))
+        # A stain delays as it absorbs. That part of the phase is surely the specimen's, however dense it lies.
+        darkening = (1 - amplitude / amplitude.quantile(0.9).clamp_min(1e-30)).clamp_min(0)
+        images = torch.stack([darkening, self.phase]).view(2, *planes.shape[1:])
+        stain, fine = (images[:, 1:-1, 1:-1] - avg_pool2d(images, 3, 1)).flatten(1)
+        weighted = stain * self.light.view(planes.shape[1:])[1:-1, 1:-1].flatten()
+        delay = weighted @ fine / (weighted @ stain + FAINT_STAIN**2 * len(stain))
+        self.phase = self.phase - delay * darkening
+        self.texture = float((fine - delay * stain).abs().quantile(GLASS_SHARES[0]))
         self.monomials = torch.kron(_powers(planes.shape[1]), _powers(planes.shape[2]))
 
     def roughness(self, errors: Tensor, within: tuple[float, ...] = GLASS_SHARES) -> float:
-        sizes, order = errors.abs().sort()
+        order = torch.from_numpy(errors.abs().numpy().argsort())  # several times as fast as PyTorch's
         shares = self.light[order].cumsum(0) / self.light.sum()
-        deviations = sizes[torch.searchsorted(shares, shares.new_tensor(within))] + LEAST_ROUGHNESS
+        deviations = errors[order[torch.searchsorted(shares, shares.new_tensor(within))]].abs() + LEAST_ROUGHNESS
         return float(deviations.log().mean().exp())
 
     def flattest(self, terms: Tensor) -> float:
@@ -79,12 +86,13 @@ class _Glass:
         levels = left.quantile(torch.linspace(0.05, 0.95, 10, dtype=left.dtype))
         densest, fits = min((left - level for level in levels), key=self.roughness), []
         for errors in [densest, 0 * left][: 1 + (len(shapes) > 1)]:
+            roughness = self.roughness(errors)
             for power in POWERS:
-                weights = self.light / (errors**2 + self.roughness(errors) ** 2) ** power
+                weights = self.light / (errors**2 + roughness**2) ** power
                 normal = basis.T @ (basis * weights[:, None])
                 mix = torch.linalg.solve(normal + 1e-9 * normal.diag().diag(), basis.T @ (left * weights))
                 errors = left - basis @ mix
-                fits.append((self.roughness(errors), start + mix @ shapes))
+                fits.append((roughness := self.roughness(errors), start + mix @ shapes))
         return min(fits, key=lambda fit: fit[0])
 
 

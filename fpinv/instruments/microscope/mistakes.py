@@ -28,9 +28,9 @@ from fpinv.solvers.driver import Monitor
 
 ORDERS = ("rows", "columns", "snake", "spiral")
 SIDE_PX, TRIAL_PX, TRIAL_SHARE = 200, 64, 0.6
-# A calibration may rest on a mistake if it leaves more of the frames' structure than the first share, or changes the
-# dark field's exposure by more than the factor; and on one of the geometry, if it leaves more than the second.
-SUSPECT, SUSPECT_EXPOSURE, GROSS = 0.045, 1.6, 0.1
+# A calibration may rest on a mistake if it changes the dark field's exposure by more than this factor, or leaves more
+# than this share of the frames' structure.
+SUSPECT_EXPOSURE, GROSS = 1.6, 0.1
 # A remedy is advised if it leaves less than the first share of the stated setup's, and applied below the second.
 CLEARLY, BEYOND_DOUBT = 0.6, 0.2
 
@@ -43,6 +43,7 @@ class Remedy:
     needed: float = CLEARLY  # to be advised
     enough: float = BEYOND_DOUBT  # to be applied
     left: float = 0.0  # once it has been tried: what it leaves, over what the stated setup does
+    misexposure: float = 0.0  # and the logarithm by which its dark field's exposure is off
 
     @property
     def lines(self) -> str:
@@ -97,7 +98,7 @@ def trial(capture: Capture, monitor: Monitor, near: Found | None = None) -> tupl
         known, start = near.estimate.model, Candidate()
         geometry = {name: getattr(known, name).cpu() for name in ("sines", "na", "phase", "curvature")}
         model = replace(model, **geometry, widest_na=known.widest_na)
-    found = calibrate(scene, model, Schedule(TRIAL_SHARE), monitor, NEAR, start)
+    found = calibrate(scene, model, Schedule(TRIAL_SHARE), monitor, False, start)
     return Residuals.within(found.estimate, NEAR).unexplained()[0], found
 
 
@@ -106,7 +107,8 @@ def _tried(remedy: Remedy, capture: Capture, monitor: Monitor, stated: float, ne
     rival = remedy.applied(capture)
     if stated > 0 and not faults(rival.setup, rival.size):
         with suppress(InputError):
-            return replace(remedy, left=max(0.0, trial(rival, monitor, near)[0]) / stated)
+            left, found = trial(rival, monitor, near)
+            return replace(remedy, left=max(0.0, left) / stated, misexposure=_misexposure(found))
     return replace(remedy, left=math.inf)
 
 
@@ -126,6 +128,9 @@ def _response_remedy(capture: Capture, monitor: Monitor, stated: float, near: Fo
     far = _tried(far, capture, monitor, stated, near)
     if far.left < middle.left:
         return far
+    # Less contrast makes a thick specimen easier to fit too, but it does not put the dark field's brightness right.
+    if _misexposure(near) - middle.misexposure < math.log(SUSPECT_EXPOSURE):
+        return None
     least = 0.5 + (1 - min(far.left, 10)) / (4 * (1 - 2 * middle.left + min(far.left, 10)))
     return replace(middle, keys={"gamma": round(span**least, 2)})
 
@@ -160,9 +165,13 @@ def _pupil_scale(frames: Tensor, model: MicroscopeModel) -> float:
     return scale
 
 
+def _misexposure(found: Found) -> float:
+    return abs(float(found.estimate.flaws["dark_field_exposure"]))
+
+
 def is_suspect(left: float, found: Found) -> bool:
     """Whether a calibration that leaves that share may rest on a mistake."""
-    return left > SUSPECT or abs(float(found.estimate.flaws["dark_field_exposure"])) > math.log(SUSPECT_EXPOSURE)
+    return left > GROSS or _misexposure(found) > math.log(SUSPECT_EXPOSURE)
 
 
 def best_remedy(capture: Capture, monitor: Monitor, found: Found) -> Remedy | None:
@@ -185,13 +194,12 @@ def mend_by_trials(capture: Capture, plan: Plan) -> Capture:
     doubt is only noted."""
     found, monitor = plan.found, plan.search.job.monitor
     quick_look = plan.schedule.share < 1 and plan.search.job.options.steps
-    if not found.changed or monitor.interrupted or quick_look:
+    if not found.changed or monitor.interrupted or quick_look or not is_suspect(plan.unexplained(), found):
         return capture
-    if is_suspect(plan.unexplained(), found):
-        if remedy := best_remedy(at_one_wavelength(capture), monitor, found):
-            return (
-                remedy.applied(capture)
-                if remedy.left < remedy.enough
-                else replace(capture, notes=(*capture.notes, str(remedy)))
-            )
-    return capture
+    if not (remedy := best_remedy(at_one_wavelength(capture), monitor, found)):
+        return capture
+    return (
+        remedy.applied(capture)
+        if remedy.left < remedy.enough
+        else replace(capture, notes=(*capture.notes, str(remedy)))
+    )

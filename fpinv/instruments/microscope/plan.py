@@ -7,12 +7,12 @@ from fpinv.capture import Capture
 from fpinv.errors import InputError
 from fpinv.instruments.microscope.calibration.choice import Search, even_light
 from fpinv.instruments.microscope.calibration.field_map import FieldMap
-from fpinv.instruments.microscope.calibration.search import Found, margin_for
+from fpinv.instruments.microscope.calibration.search import Found, margin_for, widen
 from fpinv.instruments.microscope.calibration.wavefront import with_wavefront
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT
-from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, OUTER, Schedule
+from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, Schedule
 from fpinv.instruments.microscope.geometry import faults
 from fpinv.instruments.microscope.residuals import Residuals
 from fpinv.job import Job
@@ -72,5 +72,5 @@ class Plan:
             )
             if "curvature" in free and self.found.changed:
                 estimate = with_wavefront(estimate, self.cleaner.capture.setup.microscope[1].height_mm, job.monitor)
-            estimate = self.schedule.run(estimate, (*INNER[1:], *OUTER), LIGHT, job.monitor)
+            estimate = widen(estimate, self.schedule, job.monitor)
         return replace(self, found=replace(self.found, estimate=estimate))

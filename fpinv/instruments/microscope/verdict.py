@@ -11,7 +11,7 @@ from fpinv.result import StopReason, Verdict, worst
 
 # Shares of the frames' structure that are left, and of the detail that is guessed: doubtful above the first, and
 # failed above the second.
-UNEXPLAINED = (0.15, 0.5)
+UNEXPLAINED = (0.1, 0.5)
 GUESSED = (0.3, 0.9)
 
 

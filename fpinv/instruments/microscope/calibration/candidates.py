@@ -1,6 +1,7 @@
 """Fast starts for the flaws, ranked by the objective after a short fit of the bright field."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -9,9 +10,9 @@ from torch import Tensor
 from fpinv.devices import batched
 from fpinv.instruments.microscope.calibration.brightfield import Alignment, align
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, SPREADS, Flaws
+from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, LIGHT, SPREADS, Flaws, dark_field
 from fpinv.instruments.microscope.estimator.scene import Scene
-from fpinv.instruments.microscope.estimator.schedule import TRIAL, Schedule
+from fpinv.instruments.microscope.estimator.schedule import FOCUSING, TRIAL, Schedule, Stage
 from fpinv.instruments.microscope.patches import patch_of
 from fpinv.physics.leds import MicroscopeModel
 from fpinv.physics.panel import ORIENTATIONS, oriented
@@ -19,6 +20,7 @@ from fpinv.solvers.driver import Monitor
 
 RADIUS_BINS, LEAST_SIDE, MARGIN_PX = 18, 48, 12  # a trial's patch is sized so that the pupil has about this radius
 DEFOCUS_STEP, DEFOCUS_REACH = 0.5, 8.0  # radians of the Zernike mode
+FINE_STEP, SHORT_FIT_BIAS = 0.2, 1.25
 DECISIVE = 0.15  # nats a sample by which the bright field prefers a start, that need no second opinion
 HEIGHT_SHARE = 0.3  # of what the bright field says of the height, which a strong specimen biases
 
@@ -28,6 +30,7 @@ class Candidate:
     orientation: str = "as given"
     flaws: Flaws = field(default_factory=dict)
     cost: float = 0.0  # the bright field's own negative log evidence, for each sample
+    held: tuple[str, ...] = ()  # the flaws that a descent would only bias
 
     @classmethod
     def of(cls, found: Alignment, flaws: Flaws | None = None) -> "Candidate":
@@ -37,7 +40,13 @@ class Candidate:
         return replace(model, sines=oriented(model.sines, self.orientation))
 
 
-def rank(scene: Scene, stated: MicroscopeModel, candidates: list[Candidate], monitor: Monitor) -> Tensor:
+def rank(
+    scene: Scene,
+    stated: MicroscopeModel,
+    candidates: list[Candidate],
+    monitor: Monitor,
+    stages: Sequence[Stage] = TRIAL,
+) -> Tensor:
     """The objective (candidates,) of each, with its own cost."""
     measured = max(0.01, float(scene.measured_share()))
     side = max(LEAST_SIDE, round(RADIUS_BINS / stated.pupil_cycles / math.sqrt(measured)))
@@ -48,7 +57,10 @@ def rank(scene: Scene, stated: MicroscopeModel, candidates: list[Candidate], mon
     )
     together = batched([replace(start, specimen=starts[0].specimen) for start in starts])
     estimate = Schedule().run(
-        Estimate.first(together.scene, together.stated, margin, together.flaws), TRIAL, BRIGHTNESS, monitor
+        Estimate.first(together.scene, together.stated, margin, together.flaws),
+        stages,
+        BRIGHTNESS if stated.patterns.single else LIGHT,
+        monitor,
     )
     return estimate.objective.cpu() + torch.tensor([each.cost for each in candidates])
 
@@ -72,26 +84,40 @@ def best_start(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough
 
 
 def _by_search(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough: bool) -> Candidate:
-    """Where the bright field cannot be aligned: step through the focus, outwards for as long as the objective falls."""
+    """Where the bright field cannot be aligned: step through the focus."""
 
     def at(defocus: float, orientation: str = "as given") -> Candidate:
         return Candidate(orientation, {"defocus": torch.full_like(stated.na, defocus)})
 
-    sizes = [DEFOCUS_STEP * step for step in range(-3, 4)]
-    while True:
-        objectives = rank(scene, stated, [at(size) for size in sizes], monitor).double()
-        best = int(objectives.argmin())
-        if 0 < best < len(sizes) - 1 or abs(sizes[best]) >= DEFOCUS_REACH or monitor.interrupted:
-            break
-        sizes = sorted(sizes[best] + math.copysign(DEFOCUS_STEP, sizes[best]) * step for step in range(-1, 6))
-    best = min(max(best, 1), len(sizes) - 2)
-    # The residual's variance is nearly a parabola in the defocus.
-    before, least, after = (2 * (objectives - objectives.min())).exp().nan_to_num(1, 1e9)[best - 1 : best + 2].tolist()
-    defocus = sizes[best] + DEFOCUS_STEP * min(
-        1.0, max(-1.0, (before - after) / max(2 * (before - 2 * least + after), 1e-9))
-    )
-    if not thorough:
+    def sweep(middle: float, step: float, reach: int, stages: Sequence[Stage]) -> float:
+        """So many steps either way, and onwards for as long as the objective falls."""
+        sizes, values = [middle + step * each for each in range(-reach, reach + 1)], {}
+        while sizes and not monitor.interrupted:
+            values |= zip(
+                sizes, rank(scene, stated, [at(size) for size in sizes], monitor, stages).tolist(), strict=True
+            )
+            best = min(values, key=values.__getitem__)
+            way = (best == max(values)) - (best == min(values))
+            sizes = [best + way * step * (1 + each) for each in range(reach) if way and abs(best) < DEFOCUS_REACH]
+        return _least(values) if values else middle
+
+    defocus = sweep(0, DEFOCUS_STEP, 3, TRIAL[:1])
+    if not stated.patterns.single and not dark_field(stated)[0, scene.in_use].any():
+        # Few bright frames fit a blurred specimen in focus nearly as well, and sooner: only long fits tell them apart.
+        defocus = sweep(defocus * SHORT_FIT_BIAS, FINE_STEP, 1, FOCUSING)
+        return replace(at(defocus), held=("defocus",))
+    if not (thorough and stated.patterns.single):
         return at(defocus)
     # Few frames hardly tell the orientations apart, and the stated one is the likeliest.
     turned = [replace(at(defocus, name), cost=0 if name == "as given" else DECISIVE) for name in ORIENTATIONS]
-    return turned[int(rank(scene, stated, turned, monitor).argmin())] if stated.patterns.single else turned[0]
+    return turned[int(rank(scene, stated, turned, monitor).argmin())]
+
+
+def _least(objectives: dict[float, float]) -> float:
+    """Between evenly spaced trials. The residual's variance is nearly a parabola in the defocus."""
+    sizes = sorted(objectives)
+    values = torch.tensor([objectives[size] for size in sizes], dtype=torch.float64)
+    best = min(max(int(values.argmin()), 1), len(sizes) - 2)
+    before, least, after = (2 * (values - values.min())).exp().nan_to_num(1, 1e9)[best - 1 : best + 2].tolist()
+    shift = (before - after) / max(2 * (before - 2 * least + after), 1e-9)
+    return sizes[best] + (sizes[1] - sizes[0]) * min(1.0, max(-1.0, shift))

@@ -8,7 +8,6 @@ from dataclasses import replace
 import torch
 
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.flaws import PUPIL
 from fpinv.instruments.microscope.estimator.schedule import ALL, Schedule, Stage
 from fpinv.solvers.driver import Monitor
 
@@ -34,7 +33,7 @@ def with_dark_level(estimate: Estimate, schedule: Schedule, monitor: Monitor) ->
             flaws={**start.flaws, "dark": start.flaws["dark"] + steps},
             specimen=replace(specimen, planes=planes, whitening=specimen.whitening * kept),
         )
-        return schedule.run(moved, STAGES, ("gains", "exposures", *PUPIL), monitor, "calibrating")
+        return schedule.run(moved, STAGES, ("gains", "exposures", "phase"), monitor, "calibrating")
 
     best, rival = fitted(estimate, 0), fitted(estimate, 1)
     for _ in range(MOST_STEPS):

@@ -52,7 +52,7 @@ def _fit_freely(
 ) -> tuple[Estimate, Tensor, float, bool]:
     """The estimate with its sharp edge; the inner frames' field; the share of their structure that this leaves; and
     whether they are quiet."""
-    first, problem = with_sharp_edge(first, guess, monitor)
+    first, problem = with_sharp_edge(first, guess, monitor, schedule.share > 0.5)
     frames, left, noise = first.frames(INNER_RADII), 1.0, 1.0
     steps = round(FREE_STEPS * schedule.share**1.5) if guess is None else 0
     for _ in range(ROUNDS):

@@ -12,7 +12,15 @@ from fpinv.instruments.microscope.estimator.brightness import in_stated_unit
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, EVERYTHING, FOCUS, LIGHT, SPREADS, Flaws
 from fpinv.instruments.microscope.estimator.scene import Scene
-from fpinv.instruments.microscope.estimator.schedule import ALL, CALIBRATING, INNER, OPENING, OUTER, Schedule
+from fpinv.instruments.microscope.estimator.schedule import (
+    CALIBRATING,
+    CALIBRATING_OUTER,
+    INNER,
+    NEAR,
+    OPENING,
+    OUTER,
+    Schedule,
+)
 from fpinv.physics.leds import MicroscopeModel
 from fpinv.solvers.driver import Monitor
 
@@ -42,10 +50,10 @@ def calibrate(
     stated: MicroscopeModel,
     schedule: Schedule,
     monitor: Monitor,
-    within: float = ALL,
+    outer: bool = True,
     start: Candidate | None = None,
 ) -> Found:
-    """On the frames that are lit from `within` so many pupil radii."""
+    """On the frames near the axis, and then on any `outer` ones."""
     usual = {
         name: torch.full_like(stated.na, value) * (stated.na if name == "size" else 1) for name, value in USUAL.items()
     }
@@ -55,9 +63,10 @@ def calibrate(
     start = start or best_start(scene, stated, monitor)
     estimate = Estimate.first(scene, start.stated(stated), MARGIN_PX, start.flaws)
     estimate = schedule.run(estimate, OPENING, BRIGHTNESS, monitor, "calibrating")
-    estimate = schedule.run(
-        estimate, [stage for stage in CALIBRATING if stage.within <= within], EVERYTHING, monitor, "calibrating"
-    )
+    free = set(EVERYTHING) - set(start.held)
+    estimate = schedule.run(estimate, CALIBRATING, free, monitor, "calibrating")
+    if outer and len(estimate.frames(NEAR)) < len(estimate.frames()):
+        estimate = schedule.run(estimate, CALIBRATING_OUTER, free - {"fill"}, monitor, "calibrating")
     return Found(in_stated_unit(with_dark_level(estimate, schedule, monitor)), start.orientation)
 
 
@@ -69,7 +78,7 @@ def refocus(scene: Scene, known: MicroscopeModel, schedule: Schedule, monitor: M
     if "pose" in best.flaws and (best.flaws["pose"].abs() > MOVED * spread).any():
         return replace(calibrate(scene, known, schedule, monitor), moved=True)
     focus = {name: value for name, value in best.flaws.items() if name == "defocus"}
-    return Found(fit_specimen(scene, known, FOCUS, schedule, monitor, focus))
+    return Found(fit_specimen(scene, known, set(FOCUS) - set(best.held), schedule, monitor, focus))
 
 
 def fit_specimen(
@@ -83,4 +92,14 @@ def fit_specimen(
 ) -> Estimate:
     """Under a microscope that is known but for the `free` flaws, which start from `flaws`."""
     estimate = schedule.run(Estimate.first(scene, model, margin, flaws), OPENING, LIGHT, monitor)
-    return schedule.run(schedule.run(estimate, INNER, free, monitor), OUTER, LIGHT, monitor)
+    return widen(schedule.run(estimate, INNER[:1], free, monitor), schedule, monitor)
+
+
+def widen(estimate: Estimate, schedule: Schedule, monitor: Monitor) -> Estimate:
+    """From the bright field's specimen to that of all the frames."""
+    estimate = schedule.run(estimate, INNER[1:], LIGHT, monitor)
+    return (
+        schedule.run(estimate, OUTER, LIGHT, monitor)
+        if estimate.variances[:, estimate.frames()].isnan().any()
+        else estimate
+    )

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from fpinv.instruments.microscope.estimator.flaws import (
     LIGHT,
-    PUPIL,
     Flaws,
     background,
     dark_field,
@@ -199,7 +198,8 @@ class Estimate:
         if monitor.interrupted:
             return self
         frames, unfitted = self.frames(within), bool(self.variances.isnan().all())
-        grids = self.grids(frames)
+        # Pixels that are taken for points give their fill no slope.
+        grids = (self.changed(fill=0 * self.gain) if "fill" in free else self).grids(frames)
         specimen, windows = self.on(grids), self.model.windows(frames, grids.grid)
         plain = self.misfit(grids, frames, windows)
         variances = self.variances_of(frames, plain, specimen.field(), FIRST_SHARE if unfitted else LATER_SHARE)
@@ -227,8 +227,6 @@ class Estimate:
             apply,
             LOW_FREQUENCY * self.model.pupil_cycles / specimen.fineness,
         )
-        if "defocus" in free and not unfitted and not self.stated.patterns.single:
-            posterior.count_occam(PUPIL)
         step = PosteriorDescent(posterior, steps, samples)
         losses = drive(step, monitor, stage).losses
         step.optimiser.settle()

@@ -46,7 +46,9 @@ def over_grid(image: Tensor, grids: Grids) -> Tensor:
     return extend_into_margin(image.to(torch.complex64), grids.shape)
 
 
-def with_sharp_edge(estimate: Estimate, guess: Tensor | None, monitor: Monitor) -> tuple[Estimate, Problem]:
+def with_sharp_edge(
+    estimate: Estimate, guess: Tensor | None, monitor: Monitor, thorough: bool = True
+) -> tuple[Estimate, Problem]:
     """Under the sharp edge that fits better, with the problem of its inner frames after a first descent."""
     frames = estimate.frames(INNER)
     whole, exact = (
@@ -58,7 +60,7 @@ def with_sharp_edge(estimate: Estimate, guess: Tensor | None, monitor: Monitor) 
     rivals = [(whole, descended(problem, 6, monitor))]
     rivals.append((exact, replace(rivals[0][1], misfit=exact.misfit(exact.grids(frames), frames))))
     losses = [float(problem.misfit(problem.guess).sum()) for _, problem in rivals]
-    if losses[1] < 2 * losses[0]:
+    if losses[1] < (2 if thorough else 1.1) * losses[0]:
         rivals = [(each, descended(problem, 8, monitor)) for each, problem in rivals]
         losses = [float(problem.misfit(problem.guess).sum()) for _, problem in rivals]
     return rivals[losses[1] < losses[0]]

@@ -19,9 +19,9 @@ DEGREE = 8
 GLASS_SHARES = (0.3, 0.7)  # of the field: the roughness is the mean of the deviations within which these lie
 POWERS = (0.5, 0.5, 0.5, 0.75, 1, 1, 1.25, 1.5, 1.5, 1.5)  # of the weights, which close in on the mode from the median
 LEAST_ROUGHNESS = 0.004  # radians
-# A freer surface must cut the roughness by this factor, and by one more for each so many radians of fine texture.
+# A freer surface must cut the roughness by this factor, and by more if what it leaves is rougher than glass, in radians.
 # That holds on a field of so many periods at the pupil's radius; on a wider one, a swell is less likely the specimen's.
-GAIN, TEXTURE, PERIODS = 1.15, 0.006, 30
+GAIN, GLASSY, PERIODS = 1.15, 0.1, 30
 FAINT_STAIN = 0.01  # an amplitude that varies by less than this share says little of the phase
 MOST_SWELL = 3.0  # radians that a surface may rise beyond a ramp and a wave, on such a field
 MOST_CURVED = 12.0  # in units of the LEDs' own; an objective that is not telecentric adds to it
@@ -66,7 +66,6 @@ class _Glass:
         weighted = stain * self.light.view(planes.shape[1:])[1:-1, 1:-1].flatten()
         delay = weighted @ fine / (weighted @ stain + FAINT_STAIN**2 * len(stain))
         self.phase = self.phase - delay * darkening
-        self.texture = float((fine - delay * stain).abs().quantile(GLASS_SHARES[0]))
         self.monomials = torch.kron(_powers(planes.shape[1]), _powers(planes.shape[2]))
 
     def roughness(self, errors: Tensor, within: tuple[float, ...] = GLASS_SHARES) -> float:
@@ -127,7 +126,7 @@ def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], he
         return float(-torch.sub(*(glass.monomials @ rest).aminmax()))
 
     def cost(roughness: float, freedoms: float) -> float:
-        return roughness * (GAIN + glass.texture / TEXTURE / width**2) ** freedoms
+        return roughness * (GAIN + (roughness / GLASSY / width) ** 2) ** freedoms
 
     # The light is usually flat, or that of a point at the LEDs' height.
     usual = {known: 0.1, 0.0: 0.0} | ({own: 0.0, -own: 0.5} if height_mm else {})

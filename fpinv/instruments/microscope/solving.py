@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate
 
 from fpinv.errors import InputError
 from fpinv.instruments.microscope.estimator.estimate import FINE, LOW_FREQUENCY, Estimate
+from fpinv.instruments.microscope.estimator.flaws import hardly_shows_focus
 from fpinv.instruments.microscope.estimator.free_field import over_grid, plain_problem, with_all_frames
 from fpinv.instruments.microscope.estimator.schedule import Schedule
 from fpinv.instruments.microscope.residuals import Residuals
@@ -16,6 +17,7 @@ from fpinv.job import Job
 from fpinv.physics.information import probe, probing
 from fpinv.physics.leds import Grids
 from fpinv.physics.optics import resample
+from fpinv.physics.pupil import DEFOCUS
 from fpinv.physics.specimen import Specimen, transmission
 from fpinv.priors.coupled import Laplace
 from fpinv.problem import Problem, WarmUp, per_item
@@ -23,6 +25,7 @@ from fpinv.result import StopReason
 from fpinv.solvers.deviations import specimen_deviations
 
 MAX_OBJECT_PIXELS = 2**26  # of one solve, tiled or not
+FOCUS_DOUBT = 0.4  # of the detail, that is in doubt for each radian of a defocus which the frames hardly show
 UNWRAPPED_FINENESS = 2  # a free field is unwrapped on so many pixels for each of the frames', at most
 
 
@@ -66,6 +69,8 @@ def solve(
         guessed = Laplace.of(specimen, problem.noise**2).guessed(
             specimen, misfit.optics, estimate.model.pupil_cycles, problem.noise
         )
+    if problem.specimen and hardly_shows_focus(estimate.stated, estimate.scene):
+        guessed = guessed.hypot(FOCUS_DOUBT * estimate.model.phase[:, DEFOCUS]).clamp_max(0.8)
     if options.uncertainty and "phase_deviation" not in maps and not job.monitor.interrupted:
         own = replace(grids, shape=misfit.optics.shape)
         final = _on(estimate, specimen, own, field)

@@ -46,7 +46,9 @@ def judge(
             cause = "the specimen may be too thick, or may have moved; or check the setup with `fpinv inspect`"
         notes.append(f"the result fits the frames poorly, and leaves {unexplained:.0%} of their structure: {cause}")
     if detail != Verdict.GOOD:
-        notes.append(f"the frames leave {guessed:.0%} of the fine detail to the prior; take more frames, or more light")
+        notes.append(
+            f"the frames leave {guessed:.0%} of the fine detail to the prior; focus better, or take more frames or light"
+        )
     if plan.found.inverted:
         notes.append(
             "as stated, the light would converge, as no bare LED's does; so the phase's sign was turned, "

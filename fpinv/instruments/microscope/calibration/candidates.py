@@ -1,7 +1,7 @@
 """Fast starts for the flaws, ranked by the objective after a short fit of the bright field."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from fpinv.devices import batched
 from fpinv.instruments.microscope.calibration.brightfield import Alignment, align
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, LIGHT, SPREADS, Flaws, dark_field
+from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, LIGHT, SPREADS, Flaws, hardly_shows_focus
 from fpinv.instruments.microscope.estimator.scene import Scene
 from fpinv.instruments.microscope.estimator.schedule import FOCUSING, TRIAL, Schedule, Stage
 from fpinv.instruments.microscope.patches import patch_of
@@ -21,6 +21,8 @@ from fpinv.solvers.driver import Monitor
 RADIUS_BINS, LEAST_SIDE, MARGIN_PX = 18, 48, 12  # a trial's patch is sized so that the pupil has about this radius
 DEFOCUS_STEP, DEFOCUS_REACH = 0.5, 8.0  # radians of the Zernike mode
 FINE_STEP, SHORT_FIT_BIAS = 0.2, 1.25
+# Where the frames cannot tell, a lab has focused to within so many radians. Beyond, it costs nats a sample.
+FOCUSED, OUT_OF_FOCUS = 0.15, 0.014
 DECISIVE = 0.15  # nats a sample by which the bright field prefers a start, that need no second opinion
 HEIGHT_SHARE = 0.3  # of what the bright field says of the height, which a strong specimen biases
 
@@ -46,6 +48,7 @@ def rank(
     candidates: list[Candidate],
     monitor: Monitor,
     stages: Sequence[Stage] = TRIAL,
+    free: Collection[str] = BRIGHTNESS,
 ) -> Tensor:
     """The objective (candidates,) of each, with its own cost."""
     measured = max(0.01, float(scene.measured_share()))
@@ -59,7 +62,7 @@ def rank(
     estimate = Schedule().run(
         Estimate.first(together.scene, together.stated, margin, together.flaws),
         stages,
-        BRIGHTNESS if stated.patterns.single else LIGHT,
+        free,
         monitor,
     )
     return estimate.objective.cpu() + torch.tensor([each.cost for each in candidates])
@@ -87,24 +90,24 @@ def _by_search(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough
     """Where the bright field cannot be aligned: step through the focus."""
 
     def at(defocus: float, orientation: str = "as given") -> Candidate:
-        return Candidate(orientation, {"defocus": torch.full_like(stated.na, defocus)})
+        cost = OUT_OF_FOCUS * defocus**2 / (defocus**2 + FOCUSED**2)
+        return Candidate(orientation, {"defocus": torch.full_like(stated.na, defocus)}, cost)
 
-    def sweep(middle: float, step: float, reach: int, stages: Sequence[Stage]) -> float:
+    def sweep(middle: float, step: float, reach: int, stages: Sequence[Stage], free: Collection[str]) -> float:
         """So many steps either way, and onwards for as long as the objective falls."""
         sizes, values = [middle + step * each for each in range(-reach, reach + 1)], {}
         while sizes and not monitor.interrupted:
             values |= zip(
-                sizes, rank(scene, stated, [at(size) for size in sizes], monitor, stages).tolist(), strict=True
+                sizes, rank(scene, stated, [at(size) for size in sizes], monitor, stages, free).tolist(), strict=True
             )
             best = min(values, key=values.__getitem__)
             way = (best == max(values)) - (best == min(values))
             sizes = [best + way * step * (1 + each) for each in range(reach) if way and abs(best) < DEFOCUS_REACH]
         return _least(values) if values else middle
 
-    defocus = sweep(0, DEFOCUS_STEP, 3, TRIAL[:1])
-    if not stated.patterns.single and not dark_field(stated)[0, scene.in_use].any():
-        # Few bright frames fit a blurred specimen in focus nearly as well, and sooner: only long fits tell them apart.
-        defocus = sweep(defocus * SHORT_FIT_BIAS, FINE_STEP, 1, FOCUSING)
+    defocus = sweep(0, DEFOCUS_STEP, 3, TRIAL[:1], BRIGHTNESS if stated.patterns.single else LIGHT)
+    if hardly_shows_focus(stated, scene):  # then short fits, and any descent, end too near the focus
+        defocus = sweep(defocus * SHORT_FIT_BIAS, FINE_STEP, 1, FOCUSING, (*LIGHT, "phase"))
         return replace(at(defocus), held=("defocus",))
     if not (thorough and stated.patterns.single):
         return at(defocus)

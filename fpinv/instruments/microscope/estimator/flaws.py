@@ -63,6 +63,11 @@ def dark_field(stated: MicroscopeModel) -> Tensor:
     return stated.radii() > 1.1
 
 
+def hardly_shows_focus(stated: MicroscopeModel, scene: Scene) -> bool:
+    """A few bright patterns fit a blurred specimen in focus nearly as well as a sharp one out of it."""
+    return not stated.patterns.single and not dark_field(stated)[0, scene.in_use].any()
+
+
 def spreads(stated: MicroscopeModel, scene: Scene) -> dict[str, Tensor]:
     """Of each flaw, in its shape."""
     na, new, batch = stated.widest_na, stated.na.new_tensor, len(stated.na)

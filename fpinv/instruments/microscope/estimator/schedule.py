@@ -26,7 +26,7 @@ class Stage(NamedTuple):
 BRIGHT, NEAR, ALL = 1.0, 2.0, math.inf
 OPENING = (Stage(BRIGHT, 10),)
 TRIAL = (Stage(BRIGHT, 7), Stage(BRIGHT, 7))
-FOCUSING = (*TRIAL, Stage(BRIGHT, 14), Stage(BRIGHT, 14))
+FOCUSING = (Stage(BRIGHT, 10), Stage(BRIGHT, 14), Stage(BRIGHT, 20))
 CALIBRATING = (Stage(BRIGHT, 12), Stage(BRIGHT, 12), Stage(NEAR, 20, 4))
 CALIBRATING_OUTER = (Stage(ALL, 15),)
 INNER = (Stage(BRIGHT, 14), Stage(1.75, 22, 3))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import cameras, misfit, peers, scaling, sensor, series, solvers, tools
+from benchmarks import cameras, dpc, fleet, misfit, peers, scaling, sensor, series, solvers, tools
 
 SECTIONS = {
     section.__name__.split(".")[1]: section
-    for section in (peers, misfit, cameras, solvers, tools, scaling, sensor, series)
+    for section in (fleet, peers, dpc, misfit, cameras, solvers, tools, scaling, sensor, series)
 }
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

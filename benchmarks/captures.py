@@ -48,7 +48,7 @@ if __name__ == "__main__":
             )
             summary = result.summary
             print(
-                f"{setup.parent.name:12} {name:10} leave-out {score:.3f}  "
-                f"residual {summary['residual']:.3f}  {summary['solve_seconds']:.1f} s",
+                f"{setup.parent.name:12} {name:10} leave-out {score:.3f}  glass {glass_span(result):.2f} rad  "
+                f"residual {summary['residual']:.3f}  {summary['solve_seconds']:.1f} s  {result.verdict}",
                 flush=True,
             )

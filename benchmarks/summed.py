@@ -4,6 +4,7 @@ python -m benchmarks.summed DATA [CAPTURE ...]
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +25,9 @@ def summed(capture, count):
         np.split(dark, [len(dark) // 5, len(dark) // 2]), np.array_split(range(count - 4), 3), strict=True
     ):
         patterns += np.array_split(random.permutation(ring), len(frames))
-    intensities = capture.frames[...].astype(np.float32) ** (2 if capture.setup.frames.values == "amplitude" else 1)
+    intensities = capture.frames[...].astype(np.float32) ** (1 / capture.setup.frames.exponent)
     setup = capture.setup.changed(
-        frames={"values": "intensity"}, leds={"patterns": [each.tolist() for each in patterns]}
+        frames={"values": "intensity", "gamma": 1}, leds={"patterns": [each.tolist() for each in patterns]}
     )
     return fpinv.load(np.array([intensities[each].sum(0) for each in patterns]), setup)
 
@@ -63,15 +64,14 @@ def main(data, names):
     for name in names:
         capture = fpinv.load(data / "captures" / name)
         full = fpinv.solve(capture)
-        for count in (21, 13):
-            result = fpinv.solve(summed(capture, count), upsample=full.upsample)
-            print(
-                f"{name}, {count} frames:",
-                *(f"{each:.3f}" for each in ring_correlations(result, full)),
-                result.verdict,
-                flush=True,
-            )
-    print(f"zhou_dpc: {dpc_correlation(data):.3f}")
+        # Patterned light adds up before the camera's response, so a gamma that was found is also undone first.
+        for gamma in dict.fromkeys([1.0, full.setup.frames.gamma]):
+            undone = replace(capture, setup=capture.setup.changed(frames={"gamma": gamma}))
+            for count in (21, 13):
+                result = fpinv.solve(summed(undone, count), upsample=full.upsample)
+                near, far = ring_correlations(result, full)
+                print(f"{name}, gamma {gamma}, {count} frames: {near:.3f} {far:.3f} {result.verdict}", flush=True)
+    print(f"zhou_dpc: {dpc_correlation(data):.3f}, uncalibrated {dpc_correlation(data, calibrate=False):.3f}")
 
 
 if __name__ == "__main__":

@@ -63,6 +63,11 @@ def batched(records: Sequence[Value]) -> Value:
     return mapped(lambda *tensors: torch.cat(tensors), *records) if len(records) > 1 else records[0]
 
 
+def repeated(record: Value, count: int) -> Value:
+    """A batch of one, as `count` items that share its memory."""
+    return mapped(lambda tensor: tensor.expand(count, *tensor.shape[1:]), record)
+
+
 def item_of(record: Value, index: int) -> Value:
     """A batch of one."""
     return mapped(lambda tensor: tensor[index : index + 1], record)

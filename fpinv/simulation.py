@@ -97,7 +97,7 @@ def simulate(
         pixels = amplitudes[0].numel()
         kept = np.zeros(pixels, bool)
         kept[np.random.default_rng(seed).choice(pixels, math.ceil(round(ratio * pixels, 6)), replace=False)] = True
-        values.masked_fill_(~torch.from_numpy(kept).view_as(values[0]), torch.nan)
+        values = values.masked_fill(~torch.from_numpy(kept).view_as(values[0]), torch.nan)
     how = dict.fromkeys(("dark_counts", "dark_file", "bayer", "crop_px", "crosstalk"))
     plain = setup.changed(frames=how | {"periodic": not lab if instrument.complex_object else None})
     values = values.round_() if lab and setup.frames.values == "intensity" else values

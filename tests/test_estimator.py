@@ -9,6 +9,8 @@ from scipy import ndimage
 
 import fpinv
 from benchmarks import literal
+from fpinv.devices import CPU
+from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.levelling import surface_of, thumbnail
 from fpinv.physics.leds import MicroscopeModel
 
@@ -80,9 +82,18 @@ def test_levelling_takes_out_the_light_s_swell_and_leaves_a_large_cell(side, rad
     cell = 5 * (1 - (x**2 + y**2) / radius**2).clip(0) ** 2
     light = 0.4 * x + 0.5 * (x**2 + y**2) + 0.3 * x * y**2 + np.random.default_rng(0).normal(0, 0.01, x.shape)
     planes = torch.tensor(np.stack([1 + 0 * x, cell + light]))
-    model = MicroscopeModel.of(fpinv.Setup.of(STATED.setup()), torch.device("cpu"))
+    model = MicroscopeModel.of(fpinv.Setup.of(STATED.setup()), CPU)
     levelled = planes[1] - surface_of(thumbnail(planes), model, (side, side), 200).phase((96, 96))
     assert abs(levelled.numpy() - cell).max() < 0.15
+
+
+def test_levelling_finds_the_glass_between_dense_stains():
+    y, x = np.meshgrid(*[np.linspace(-1, 1, 192)] * 2, indexing="ij")
+    cells = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=x.shape), 3) > -0.03
+    planes = torch.tensor(np.stack([1 - 0.35 * cells, 0.4 * cells + 0.3 * (x**2 + y**2)]))
+    model = MicroscopeModel.of(fpinv.Setup.of(STATED.setup()), CPU)
+    levelled = planes[1] - surface_of(thumbnail(planes), model, (96, 96), None).phase((192, 192))
+    assert abs(levelled.numpy()[~cells]).max() < 0.08
 
 
 def test_light_that_would_converge_turns_the_phase_s_sign():
@@ -99,14 +110,45 @@ def test_frames_that_alias(stain):
     binned = middle(np.roll(fine, (2, 2), (1, 2)).reshape(25, SIDE // 2, 6, SIDE // 2, 6).mean((2, 4)))
     capture = fpinv.load(counts(binned), replace(STATED, pixel_um=2 * STATED.pixel_um).setup())
     result = fpinv.solve(capture, "tv", upsample=6)
-    assert result.corrected_setup.optics.pixel_fill == pytest.approx(1, abs=0.25)
+    assert result.corrected_setup.optics.pixel_fill == pytest.approx(1, abs=0.25)  # apodisation blurs alike
     assert error(result, stain) < 0.1
 
 
-def test_exposures_that_are_not_stated(stain):
-    times = np.where(np.hypot(*STATED.sines().T) < 0.061, 1, 10)[:, None, None]
-    capture = fpinv.load(counts(middle(TRUE.frames(stain)) * times, 3000), STATED.setup())
-    assert error(solve(capture), stain) < 0.09
+@pytest.mark.parametrize(("factor", "photons"), [(10, 3000), (0.2, 40_000)])
+def test_exposures_that_are_not_stated(stain, factor, photons):
+    times = np.where(np.hypot(*STATED.sines().T) < 0.061, 1, factor)[:, None, None]
+    result = solve(fpinv.load(counts(middle(TRUE.frames(stain)) * times, photons), STATED.setup()))
+    found = np.array(result.corrected_setup.frames.exposures_ms)
+    assert found[0] / found[12] == pytest.approx(factor, rel=0.3)
+    assert result.setup.frames.gamma == 1
+    assert error(result, stain) < 0.09
+
+
+@pytest.mark.parametrize(("values", "gamma"), [("amplitude", 1.45), ("intensity", 0.7)])
+def test_a_camera_s_gamma_is_found(stain, values, gamma):
+    light = literal.counts(middle(TRUE.frames(stain)), 20_000, np.random.default_rng(0), 1, 0, 0).astype(np.float32)
+    frames = light ** (gamma / 2 if values == "amplitude" else gamma)
+    result = solve(fpinv.load(frames, STATED.setup() | {"frames": {"values": values}}))
+    assert result.setup.frames.gamma == pytest.approx(gamma, rel=0.08)
+    assert error(result, stain) < 0.09
+    assert np.linalg.norm(result.predict() - frames) < 0.04 * np.linalg.norm(frames)
+
+
+def test_a_stated_dark_level_under_amplitudes_is_predicted_as_stored(stain, morning):
+    frames = 100 * np.sqrt(middle(TRUE.frames(stain))) + 20
+    setup = STATED.setup() | {"frames": {"values": "amplitude", "dark_counts": 20}}
+    result = solve(fpinv.load(frames, setup), calibration=morning, steps=2)
+    assert result.predict().mean((1, 2)) == pytest.approx(frames.mean((1, 2)), rel=0.08)
+
+
+def test_point_like_pixels_are_found_to_be(morning):
+    assert morning.setup.optics.pixel_fill < 0.35
+
+
+def test_frames_that_join_along_one_axis_only_are_not_periodic(stain):
+    frames = STATED.frames(stain)
+    for part, periodic in ((frames, True), (frames[:, :64], False), (frames[:, :, :64], False)):
+        assert Cleaner.of(fpinv.load(counts(part), STATED.setup())).scene([None], CPU).periodic == periodic
 
 
 def test_an_aperture_that_is_far_smaller_than_stated(stain):
@@ -141,6 +183,17 @@ def test_half_discs_that_are_stated_by_their_shape():
     cell = middle(phase) > 1
     assert result.phase[cell].mean() == pytest.approx(middle(phase)[cell].mean(), rel=0.2)
     assert np.corrcoef(result.phase.ravel(), middle(phase).ravel())[0, 1] > 0.97
+
+
+def test_half_discs_far_out_of_focus_are_doubted(stain):
+    sines, frames = STATED.sines(), middle(replace(STATED, defocus_um=190, whole_bins=False).frames(stain))
+    bright = np.hypot(*sines.T) < 0.055
+    patterns = [np.flatnonzero(bright & (sines @ way >= 0)).tolist() for way in ((1, 0), (-1, 0), (0, 1), (0, -1))]
+    setup = fpinv.Setup.of(STATED.setup()).changed(leds={"patterns": patterns})
+    result = solve(fpinv.load(counts(np.array([frames[each].mean(0) for each in patterns])), setup))
+    assert result.summary["calibration"]["defocus_um"] == pytest.approx(190, rel=0.12)
+    assert result.verdict == "doubtful"
+    assert "refocus" in result.notes[0]
 
 
 def patterned(field, microscope):

@@ -10,7 +10,7 @@ from conftest import microscope_setup
 import fpinv
 from benchmarks import literal
 
-REAL = ["zuo_usaf", "zheng_blood", "bu_algae"]
+REAL = ["zuo_usaf", "elfpie_usaf", "thu_ring", "bu_algae"]
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +63,11 @@ def test_the_toggles_that_it_names_undo_a_turn(capture):
 @pytest.mark.parametrize("name", REAL)
 def test_real_captures_are_in_order(data, name):
     assert not fpinv.inspect(fpinv.load(data / "captures" / name)).mistakes
+
+
+@pytest.mark.slow
+def test_a_real_camera_s_gamma(data):
+    assert "gamma = 1." in mistake(fpinv.load(data / "captures/zheng_blood"))
 
 
 def test_real_amplitudes_taken_for_intensities(data):

@@ -9,7 +9,8 @@ from conftest import microscope_setup
 
 import fpinv
 from benchmarks import literal
-from benchmarks.captures import leave_out
+from benchmarks.captures import glass_span, leave_out
+from benchmarks.summed import ring_correlations, summed
 from fpinv.io.images import read_image
 
 SMALL = literal.Microscope(grid=7, upsample=3)
@@ -334,13 +335,26 @@ def test_any_unit(slide, clean, scale):
 @pytest.mark.parametrize(
     ("name", "least"),
     [
-        pytest.param("zuo_usaf", 0.83, marks=pytest.mark.slow),
-        pytest.param("zheng_blood", 0.93, marks=pytest.mark.slow),
-        ("small_usaf", 0.5),
+        pytest.param("zuo_usaf", 0.833, marks=pytest.mark.slow),
+        pytest.param("zheng_blood", 0.965, marks=pytest.mark.slow),
+        pytest.param("elfpie_usaf", 0.795, marks=pytest.mark.slow),
+        pytest.param("thu_ring", 0.27, marks=pytest.mark.slow),
+        ("small_usaf", 0.55),
     ],
 )
 def test_real_captures_predict_frames_that_were_left_out(data, name, least):
-    assert leave_out(fpinv.load(data / "captures" / name))[0] > least
+    score, result = leave_out(fpinv.load(data / "captures" / name))
+    assert score > least
+    assert glass_span(result) < 0.4
+
+
+@pytest.mark.slow
+def test_a_real_capture_that_is_added_up_into_a_tenth_of_its_frames(data):
+    capture = fpinv.load(data / "captures/zheng_blood")
+    full = fpinv.solve(capture)
+    near, far = ring_correlations(fpinv.solve(summed(capture, 21), upsample=full.upsample), full)
+    assert near > 0.945
+    assert far > 0.82
 
 
 @pytest.mark.slow

@@ -201,7 +201,7 @@ def test_zernike_modes_are_orthonormal():
 
 def test_the_pupils_gradient_equals_finite_differences(monkeypatch):
     monkeypatch.setattr(pupil, "_monomials", lambda device, single=pupil._monomials: single(device).double())
-    series = [size * torch.randn(2, len(MODES)) for size in (0.05, 0.002)]
+    series = [size * torch.randn(2, len(MODES)) for size in (0.05, 0.002)]  # a larger apodisation meets its cap
     places = [2.2 * torch.rand(2, 3, length) - 1.1 for length in (4, 5)]
     arguments = [*series, 1 + torch.rand(2, 3), *places, torch.full((2, 1, 1), 3.0)]
     assert torch.autograd.gradcheck(pupils, [each.double().requires_grad_() for each in arguments], fast_mode=True)

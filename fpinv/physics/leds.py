@@ -139,6 +139,10 @@ class MicroscopeModel:
         radii = self.sines.norm(dim=2) / self.na[:, None]
         return radii[:, None].where(self.patterns.drive > 0, torch.inf).amin(2)
 
+    def direct(self) -> Tensor:
+        """How many LEDs shine straight into each frame, and at least one: (batch, frames)."""
+        return ((self.sines.norm(dim=2) < self.na[:, None]).float() @ self.patterns.drive.T).clamp_min(1)
+
     def windows(self, frames: Tensor | None = None, grid: Size | None = None) -> Windows:
         """Of some `frames` (count,), or of all. Given the `grid`, an LED whose direct light grazes the pupil's edge
         is two coherent states, if that grid resolves its size."""

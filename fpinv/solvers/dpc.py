@@ -33,11 +33,11 @@ class DPC(Method):
         misfit, optics = problem.misfit, problem.misfit.optics
         normal = problem.guess.new_zeros(5, *problem.shape)
         level, count = torch.zeros_like(problem.guess.real[..., :1, :1]), 0
-        shares = optics.detector.by_window
         for frame, alone in enumerate(torch.eye(optics.frames, device=problem.device)):
             windows = optics.detector.windows_of(slice(frame, frame + 1))
-            crossed, direct = _transfer(optics, windows, shares(alone[None])[:, windows], problem.guess)
-            total = (shares(alone[None])[:, windows] * power(optics.pupils[:, windows]).amax((2, 3))).sum(1)
+            shares = optics.detector.by_window(alone[None])[:, windows]
+            crossed, direct = _transfer(optics, windows, shares, problem.guess)
+            total = (shares * power(optics.pupils[:, windows]).amax((2, 3))).sum(1)
             if not (direct.flatten() > LEAST_DIRECT * total).all():
                 continue
             contrast, mean = _contrast(misfit, frame)

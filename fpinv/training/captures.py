@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fpinv.devices import mapped
+from fpinv.devices import repeated
 from fpinv.instruments.microscope.estimator.estimate import FINE, OVERSAMPLING, Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT
 from fpinv.instruments.microscope.estimator.scene import Scene
@@ -68,7 +68,7 @@ def random_problem(
     frame, fine = (max(16, fast_length(math.ceil((side - 7) / band))),) * 2, fast_length(round(FINER * side))
     fine = max(fine, fast_length(round(FINER * band * frame[0])))
     planes = specimens(fine, fine / frame[0] / stated.pupil_cycles)
-    stated = mapped(lambda tensor: tensor.expand(len(planes), *tensor.shape[1:]), stated)
+    stated = repeated(stated, len(planes))
 
     def each(low: float, high: float) -> Tensor:
         return torch.tensor([spread(random, low, high) for _ in planes])

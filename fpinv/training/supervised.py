@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn.functional import l1_loss
 
 from fpinv.capture import MIN_SIDE
-from fpinv.devices import mapped
+from fpinv.devices import repeated
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.free_field import INNER, descended, plain_problem, with_all_frames
+from fpinv.instruments.microscope.estimator.free_field import descended, plain_problem, with_all_frames
 from fpinv.instruments.microscope.estimator.scene import Scene
-from fpinv.instruments.microscope.estimator.schedule import Schedule
+from fpinv.instruments.microscope.estimator.schedule import OVERLAPPING, Schedule
 from fpinv.instruments.microscope.geometry import Geometry
 from fpinv.networks.generator import HINTS, Generator, rms_unit
 from fpinv.networks.thesis import discriminator
@@ -89,7 +89,7 @@ class RefinerRecipe(Recipe):
         frame = (max(MIN_SIDE, -(-self.size // (Geometry.of(setup).upsample + int(torch.rand(()) < 0.25)))),) * 2
         grids, truth = Grids(frame, frame, shape), random_fields(images)
         stated = replace(MicroscopeModel.of(setup, images.device), edge=Edge.SHARP)
-        stated = mapped(lambda tensor: tensor.expand(len(images), *tensor.shape[1:]), stated)
+        stated = repeated(stated, len(images))
 
         def scatter(tensor: Tensor, size: float, chance: float) -> Tensor:
             sizes = size * sometimes(chance, uniform(images), 0 * uniform(images)).view(-1, *[1] * (tensor.ndim - 1))
@@ -112,7 +112,7 @@ class RefinerRecipe(Recipe):
         amplitudes = intensities.sqrt().where(present[..., None], torch.nan)
         scene = Scene(amplitudes, background + 1e-9, intensities.mean((2, 3)), 0 * background, periodic=True)
         estimate, monitor = Estimate.first(scene, stated, 0), Monitor(propagates_interrupts=True)
-        problem, inner = plain_problem(estimate, estimate.frames(), grids), estimate.frames(INNER)
+        problem, inner = plain_problem(estimate, estimate.frames(), grids), estimate.frames(OVERLAPPING)
         # A short solve from the truth's inner band ends where a long one from nothing would.
         fitted = plain_problem(estimate, inner, estimate.grids(inner), truth)
         for steps in FROM_THE_TRUTH:

@@ -12,6 +12,7 @@ from fpinv.capture import Capture, Region
 from fpinv.devices import CPU
 from fpinv.errors import InputError
 from fpinv.instruments.microscope.estimator.scene import Scene
+from fpinv.instruments.microscope.estimator.schedule import OVERLAPPING
 from fpinv.instruments.microscope.patches import Place, find_specimen, patch_of
 from fpinv.instruments.radiometry import Sensor, exposures, hot_pixels, measured_mean, read_checked, stated_dark
 from fpinv.physics.leds import MicroscopeModel
@@ -22,7 +23,6 @@ SAMPLE_SIDE = 480  # levels are estimated on frames up to this side, and on half
 JOINED = 0.3  # of the correlation of neighbouring lines, that opposite edges of periodic frames exceed
 QUIET, SIGNIFICANT = 1.25, 4.0
 FLOOR_SHARE = 0.01  # and this share of a frame's mean, for what the model lacks
-INNER = 1.75  # pupil radii: frames lit from within this are never taken for empty
 DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
 
 
@@ -53,8 +53,7 @@ class Cleaner:
         sensor = sensor_of(capture, region)
         values = sensor.read(capture, CPU, region)[0]
         levels = measured_mean(values, (1, 2))
-        direct = (microscope.sines[0].norm(dim=1) < microscope.na).float() @ microscope.patterns.drive.T
-        bright = float((levels / direct.clamp_min(1)).nan_to_num(0).max())
+        bright = float((levels / microscope.direct()[0]).nan_to_num(0).max())
         if (levels > 0).sum() < 2:
             raise InputError(
                 f"{capture.name}: fewer than two frames hold usable light; check the exposure and the setup"
@@ -66,7 +65,7 @@ class Cleaner:
         levels = (levels / bright).float()
         dead = _dead(levels, microscope, sensor.read_noise / bright)
         # Of a field that is wider than the sample, a frame may hold something elsewhere.
-        empty = _empty(values.div_(bright), radii > INNER) if whole else torch.zeros_like(dead)
+        empty = _empty(values.div_(bright), radii > OVERLAPPING) if whole else torch.zeros_like(dead)
         return cls(capture, specimen, sensor, bright, levels, dead, empty, likelihood)
 
     def patch(self, side: int) -> Region:

@@ -79,8 +79,10 @@ def _tried_mistakes(capture: Capture, facts: list[str]) -> list[str]:
     """What a brief calibration says. Adds to `facts` what is within the tolerances of a lab."""
     monitor, leds = Monitor(propagates_interrupts=True), capture.setup.microscope[1]
     left, found = trial(capture, monitor)
-    if is_suspect(left, found) and (remedy := best_remedy(capture, monitor, found)):
-        return [str(remedy)]
+    if is_suspect(left, found):
+        left = trial(capture, monitor, found)[0]
+        if remedy := best_remedy(capture, monitor, left, found):
+            return [str(remedy)]
     if left > UNEXPLAINED[1]:
         return [f"no microscope near the stated one fits these frames: {left:.0%} of their structure is left"]
     model = found.estimate.model

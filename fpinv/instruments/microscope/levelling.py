@@ -19,7 +19,7 @@ DEGREE = 8
 GLASS_SHARES = (0.3, 0.7)  # of the field: the roughness is the mean of the deviations within which these lie
 POWERS = (0.5, 0.5, 0.5, 0.75, 1, 1, 1.25, 1.5, 1.5, 1.5)  # of the weights, which close in on the mode from the median
 LEAST_ROUGHNESS = 0.004  # radians
-# A freer surface must cut the roughness by this factor, and by more if what it leaves is rougher than glass, in radians.
+# A freer surface must cut the roughness by this factor, and by more if it leaves more radians than glass does.
 # That holds on a field of so many periods at the pupil's radius; on a wider one, a swell is less likely the specimen's.
 GAIN, GLASSY, PERIODS = 1.15, 0.1, 30
 FAINT_STAIN = 0.01  # an amplitude that varies by less than this share says little of the phase

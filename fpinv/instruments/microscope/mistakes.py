@@ -40,7 +40,6 @@ class Remedy:
     cause: str
     table: str
     keys: Mapping[str, Any]
-    needed: float = CLEARLY  # to be advised
     enough: float = BEYOND_DOUBT  # to be applied
     left: float = 0.0  # once it has been tried: what it leaves, over what the stated setup does
     misexposure: float = 0.0  # and the logarithm by which its dark field's exposure is off
@@ -119,20 +118,17 @@ def _response_remedy(capture: Capture, monitor: Monitor, stated: float, near: Fo
     if how.gamma != 1 or not (leds.radii() > 1.2 * lens.na).any():  # a bright field alone fits any power
         return None
     other, span = ("intensity", 2.0) if how.values == "amplitude" else ("amplitude", 0.5)
-    cause = "the frames fit far better if the camera's response is not linear"
-    middle = _tried(Remedy(cause, "frames", {"gamma": span**0.5}, enough=CLEARLY), capture, monitor, stated, near)
-    if middle.left > 1:
+    curved = Remedy("the frames fit far better if the camera's response is not linear", "frames", {"gamma": span**0.5})
+    if (middle := _tried(curved, capture, monitor, stated, near)).left > 1:
         return None
-    needed = CLEARLY if other == "intensity" and capture.in_counts else BEYOND_DOUBT  # as counts nearly always are
-    far = Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other}, needed)
-    far = _tried(far, capture, monitor, stated, near)
-    if far.left < middle.left:
-        return far
+    swapped = Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other})
+    best = _tried(swapped, capture, monitor, stated, near)
+    if middle.left < (far := min(best.left, 10)):
+        best = replace(middle, keys={"gamma": round(span ** (0.5 + (1 - far) / (4 * (1 - 2 * middle.left + far))), 2)})
     # Less contrast makes a thick specimen easier to fit too, but it does not put the dark field's brightness right.
-    if _misexposure(near) - middle.misexposure < math.log(SUSPECT_EXPOSURE):
-        return None
-    least = 0.5 + (1 - min(far.left, 10)) / (4 * (1 - 2 * middle.left + min(far.left, 10)))
-    return replace(middle, keys={"gamma": round(span**least, 2)})
+    if _misexposure(near) - best.misexposure > math.log(SUSPECT_EXPOSURE):
+        return replace(best, enough=CLEARLY)
+    return best if best.left < BEYOND_DOUBT else None
 
 
 def _geometry_remedies(capture: Capture) -> Iterator[Remedy]:
@@ -174,13 +170,12 @@ def is_suspect(left: float, found: Found) -> bool:
     return left > GROSS or _misexposure(found) > math.log(SUSPECT_EXPOSURE)
 
 
-def best_remedy(capture: Capture, monitor: Monitor, found: Found) -> Remedy | None:
-    """The one, if any, whose `trial` leaves far less than that of the stated setup, under which this was `found`."""
-    stated = trial(capture, monitor, found)[0]
+def best_remedy(capture: Capture, monitor: Monitor, stated: float, found: Found) -> Remedy | None:
+    """The one, if any, whose `trial` leaves far less than the share that the `stated` setup's did, near `found`."""
     tried = [_response_remedy(capture, monitor, stated, found)]
     if stated > GROSS:
         tried += [_tried(each, capture, monitor, stated) for each in _geometry_remedies(capture)]
-    clear = [each for each in tried if each and each.left < each.needed and not monitor.interrupted]
+    clear = [each for each in tried if each and each.left < CLEARLY and not monitor.interrupted]
     return min(clear, key=lambda each: each.left, default=None)
 
 
@@ -196,7 +191,8 @@ def mend_by_trials(capture: Capture, plan: Plan) -> Capture:
     quick_look = plan.schedule.share < 1 and plan.search.job.options.steps
     if not found.changed or monitor.interrupted or quick_look or not is_suspect(plan.unexplained(), found):
         return capture
-    if not (remedy := best_remedy(at_one_wavelength(capture), monitor, found)):
+    middle = at_one_wavelength(capture)
+    if not (remedy := best_remedy(middle, monitor, trial(middle, monitor, found)[0], found)):
         return capture
     return (
         remedy.applied(capture)

@@ -72,5 +72,5 @@ class Plan:
             )
             if "curvature" in free and self.found.changed:
                 estimate = with_wavefront(estimate, self.cleaner.capture.setup.microscope[1].height_mm, job.monitor)
-            estimate = widen(estimate, self.schedule, job.monitor)
+            estimate = widen(estimate, LIGHT, self.schedule, job.monitor)
         return replace(self, found=replace(self.found, estimate=estimate))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fpinv.instruments.microscope.calibration.setups import scale_mistakes, unstated_exposure
+from fpinv.instruments.microscope.calibration.setups import doubts_pixel_size, scale_mistakes, unstated_exposure
 from fpinv.instruments.microscope.estimator.schedule import FINAL_STEPS
 from fpinv.instruments.microscope.plan import Plan
 from fpinv.instruments.microscope.residuals import Residuals
@@ -47,7 +47,7 @@ def judge(
         notes.append(f"the result fits the frames poorly, and leaves {unexplained:.0%} of their structure: {cause}")
     if detail != Verdict.GOOD:
         notes.append(
-            f"the frames leave {guessed:.0%} of the fine detail to the prior; focus better, or take more frames or light"
+            f"the frames leave {guessed:.0%} of the fine detail to the prior; take more frames or light, or refocus"
         )
     if plan.found.inverted:
         notes.append(
@@ -59,7 +59,7 @@ def judge(
     if factor := unstated_exposure(model):
         notes.append(f"the dark field was taken to be exposed {factor:.2g} times as long as stated; state exposures_ms")
     mistakes = scale_mistakes(plan.cleaner.capture.setup, said) if said else []
-    scale = Verdict.DOUBTFUL if any("pixel_um" in each for each in mistakes) else Verdict.GOOD
+    scale = Verdict.DOUBTFUL if said and doubts_pixel_size(plan.cleaner.capture.setup, said) else Verdict.GOOD
     return (
         worst([fit, detail, scale]),
         (*notes, *mistakes),

@@ -95,7 +95,7 @@ def _by_search(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough
 
     def sweep(middle: float, step: float, reach: int, stages: Sequence[Stage], free: Collection[str]) -> float:
         """So many steps either way, and onwards for as long as the objective falls."""
-        sizes, values = [middle + step * each for each in range(-reach, reach + 1)], {}
+        sizes, values = [middle + step * each for each in range(-reach, reach + 1)], dict[float, float]()
         while sizes and not monitor.interrupted:
             values |= zip(
                 sizes, rank(scene, stated, [at(size) for size in sizes], monitor, stages, free).tolist(), strict=True

@@ -29,15 +29,15 @@ def with_dark_level(estimate: Estimate, schedule: Schedule, monitor: Monitor) ->
         amplitude, phase = specimen.planes.split(1, 1)
         planes = torch.cat([(amplitude.mean() + (amplitude - amplitude.mean()) / kept) * kept**0.5, phase / kept], 1)
         moved = replace(
-            start,
-            flaws={**start.flaws, "dark": start.flaws["dark"] + steps},
+            start.changed(dark=start.flaws["dark"] + steps),
             specimen=replace(specimen, planes=planes, whitening=specimen.whitening * kept),
         )
         return schedule.run(moved, STAGES, ("gains", "exposures", "phase"), monitor, "calibrating")
 
-    best, rival = fitted(estimate, 0), fitted(estimate, 1)
-    for _ in range(MOST_STEPS):
+    best = fitted(estimate, 0)
+    for done in range(MOST_STEPS):
+        rival = fitted(best if done else estimate, 1)
         if monitor.interrupted or not rival.objective < best.objective - CLEARLY:
             break
-        best, rival = rival, fitted(rival, 1)
+        best = rival
     return best

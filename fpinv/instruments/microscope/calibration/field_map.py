@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fpinv.calibration import Channel
 from fpinv.capture import Region
-from fpinv.devices import mapped
+from fpinv.devices import repeated
 from fpinv.instruments.microscope.calibration.brightfield import Alignment, align
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.patches import patch_of
@@ -52,7 +52,7 @@ class FieldMap:
     def at(self, regions: list[Region], direction: int = 1) -> MicroscopeModel:
         """A batch, with one item for each region."""
         places = self.places(regions)
-        local = mapped(lambda tensor: tensor.expand(len(regions), *tensor.shape[1:]), self.microscope)
+        local = repeated(self.microscope, len(regions))
         pose = torch.cat([-direction * local.curvature[:, None] * places, torch.zeros_like(places)], 1)
         phase = (
             local.phase

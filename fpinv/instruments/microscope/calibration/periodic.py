@@ -7,10 +7,9 @@ from torch import Tensor
 from fpinv.instruments.microscope.calibration.search import Found, calibrate
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, LIGHT, PUPIL
-from fpinv.instruments.microscope.estimator.free_field import INNER as INNER_RADII
 from fpinv.instruments.microscope.estimator.free_field import descended, with_sharp_edge
 from fpinv.instruments.microscope.estimator.scene import Scene
-from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, OUTER, Schedule
+from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, OUTER, OVERLAPPING, Schedule
 from fpinv.instruments.microscope.residuals import Residuals
 from fpinv.physics.leds import Edge, MicroscopeModel
 from fpinv.priors.pixels import Pixels
@@ -33,7 +32,7 @@ def fit_periodic(
         return Found(first, changed=False, free_field=field)
     # A phase that jumps is found only with free pixels, and a thick cell only from a flat start.
     starts = [
-        first.from_planes(first.planes_of(field), INNER_RADII),
+        first.from_planes(first.planes_of(field), OVERLAPPING),
         schedule.run(first, (*OPENING, INNER[0]), LIGHT, monitor),
     ]
     exact = min(
@@ -42,7 +41,7 @@ def fit_periodic(
     best = Found(exact, changed=False)
     if may_change and not monitor.interrupted and min(left, Residuals.within(exact, NEAR).surely_left()) > EXPLAINED:
         best = _best_of_rivals(exact, calibrate(scene, stated, schedule, monitor), schedule, monitor)
-    if quiet and left < 2 * Residuals.within(best.estimate, INNER_RADII).surely_left():
+    if quiet and left < 2 * Residuals.within(best.estimate, OVERLAPPING).surely_left():
         return Found(first, changed=False, free_field=field)
     return replace(best, estimate=schedule.run(best.estimate, OUTER, LIGHT, monitor))
 
@@ -53,7 +52,7 @@ def _fit_freely(
     """The estimate with its sharp edge; the inner frames' field; the share of their structure that this leaves; and
     whether they are quiet."""
     first, problem = with_sharp_edge(first, guess, monitor, schedule.share > 0.5)
-    frames, left, noise = first.frames(INNER_RADII), 1.0, 1.0
+    frames, left, noise = first.frames(OVERLAPPING), 1.0, 1.0
     steps = round(FREE_STEPS * schedule.share**1.5) if guess is None else 0
     for _ in range(ROUNDS):
         problem, steps = descended(problem, steps, monitor), ROUND_STEPS

@@ -92,12 +92,14 @@ def fit_specimen(
 ) -> Estimate:
     """Under a microscope that is known but for the `free` flaws, which start from `flaws`."""
     estimate = schedule.run(Estimate.first(scene, model, margin, flaws), OPENING, LIGHT, monitor)
-    return widen(schedule.run(estimate, INNER[:1], free, monitor), schedule, monitor)
+    estimate = schedule.run(estimate, INNER[:1], free, monitor)
+    # Large frames' bright field has settled the pupil by now, and holding it spares a third of each later step.
+    return widen(estimate, LIGHT if schedule.large else free, schedule, monitor)
 
 
-def widen(estimate: Estimate, schedule: Schedule, monitor: Monitor) -> Estimate:
+def widen(estimate: Estimate, free: Collection[str], schedule: Schedule, monitor: Monitor) -> Estimate:
     """From the bright field's specimen to that of all the frames."""
-    estimate = schedule.run(estimate, INNER[1:], LIGHT, monitor)
+    estimate = schedule.run(estimate, INNER[1:], free, monitor)
     return (
         schedule.run(estimate, OUTER, LIGHT, monitor)
         if estimate.variances[:, estimate.frames()].isnan().any()

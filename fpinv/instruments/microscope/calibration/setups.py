@@ -86,18 +86,31 @@ def changes(stated: Setup, found: Channel) -> dict[str, Any]:
     return said | {"wavefront_radius_mm": leds.wavefront_radius_mm}
 
 
+def _scales(stated: Setup, said: dict[str, Any]) -> tuple[float, float]:
+    """Of the aperture and of the LEDs' angles in the `changes`, over the stated ones."""
+    lens, leds = stated.microscope
+    return said["na"] / lens.na, leds.height_mm / said["height_mm"] if leds.height_mm else said["scale"]
+
+
+def _is_wrong(scale: float) -> bool:
+    return not 1 / WRONG_SCALE < scale < WRONG_SCALE
+
+
+def doubts_pixel_size(stated: Setup, said: dict[str, Any]) -> bool:
+    """No frame tells wider pixels from a wider aperture with wider angles, but one slip is likelier than two."""
+    aperture, angles = _scales(stated, said)
+    return _is_wrong(aperture) and _is_wrong(angles) and not _is_wrong(aperture / angles)
+
+
 def scale_mistakes(stated: Setup, said: dict[str, Any]) -> list[str]:
     """What the `changes` say of scales that are far from the stated ones."""
-    lens, leds = stated.microscope
-    aperture, angles = said["na"] / lens.na, leds.height_mm / said["height_mm"] if leds.height_mm else said["scale"]
-    wrong_aperture, wrong_angles = (not 1 / WRONG_SCALE < each < WRONG_SCALE for each in (aperture, angles))
-    if wrong_aperture and wrong_angles and 1 / WRONG_SCALE < aperture / angles < WRONG_SCALE:
-        # No frame tells wider pixels from a wider aperture with wider angles, but one slip is likelier than two.
+    (lens, leds), (aperture, angles) = stated.microscope, _scales(stated, said)
+    if doubts_pixel_size(stated, said):
         return [
             f"the pupil and the LEDs' angles both seem {aperture:.2g} times as wide as stated, so the scale is in "
             f"doubt; write pixel_um = {lens.pixel_um * aperture:.3g} under [optics], or check the magnification"
         ]
-    keys = [("na", "optics", wrong_aperture), ("height_mm", "leds", wrong_angles and leds.height_mm)]
+    keys = [("na", "optics", _is_wrong(aperture)), ("height_mm", "leds", _is_wrong(angles) and leds.height_mm)]
     return [
         f"the frames do not fit the stated {key}; write {key} = {said[key]:.3g} under [{table}]"
         for key, table, wrong in keys

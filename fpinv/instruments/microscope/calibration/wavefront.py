@@ -31,7 +31,7 @@ def with_wavefront(estimate: Estimate, height_mm: float | None, monitor: Monitor
             break
         planes = specimen.planes.clone()
         planes[:, 1:] -= phase
-        flaws = {**estimate.flaws, "curvature": estimate.flaws["curvature"] + change}
-        estimate = replace(estimate, specimen=replace(specimen, planes=planes), flaws=flaws)
+        estimate = replace(estimate, specimen=replace(specimen, planes=planes))
+        estimate = estimate.changed(curvature=estimate.flaws["curvature"] + change)
         estimate = Schedule().run(estimate, STAGES, FREE, monitor, "calibrating")
     return estimate

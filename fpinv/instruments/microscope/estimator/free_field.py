@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.schedule import Schedule
+from fpinv.instruments.microscope.estimator.schedule import OVERLAPPING, Schedule
 from fpinv.physics.leds import Edge, Grids
 from fpinv.physics.optics import extend_into_margin, resample
 from fpinv.physics.specimen import transmission
@@ -20,7 +20,6 @@ from fpinv.solvers.descent import Descent
 from fpinv.solvers.driver import Monitor
 from fpinv.solvers.projections import Sequential
 
-INNER = 1.75  # pupil radii: the bright field, and the dark-field frames that overlap it most
 FAINT, LEAST_EASE = 0.03, 0.4  # with less noise than this, the start needs only so much of the prior's weight
 TYPICAL, LEAST_TRUST = 2.0, 0.03  # frames that are fitted within this multiple of the median variance get full weight
 
@@ -32,8 +31,8 @@ def plain_problem(estimate: Estimate, frames: Tensor, grids: Grids, guess: Tenso
         model, scene = estimate.model, estimate.scene
         radii = model.radii().amin(0).where(scene.in_use, torch.inf)
         inner = radii <= radii.min() + 0.3
-        direct = ((model.sines.norm(dim=2) < model.na[:, None]).float() @ model.patterns.drive[inner].T).clamp_min(1)
-        image = (scene.amplitudes[:, inner].square() / direct[..., None, None]).nanmean(1, keepdim=True).sqrt()
+        light = scene.amplitudes[:, inner].square() / model.direct()[:, inner, None, None]
+        image = light.nanmean(1, keepdim=True).sqrt()
         image = image.where(~image.isnan(), image.nanmean((2, 3), keepdim=True).nan_to_num(1))
         image = resample(extend_into_margin(image, grids.grid), grids.shape).real
         guess = transmission(torch.cat([image, model.wavefront(grids)], 1))
@@ -50,7 +49,7 @@ def with_sharp_edge(
     estimate: Estimate, guess: Tensor | None, monitor: Monitor, thorough: bool = True
 ) -> tuple[Estimate, Problem]:
     """Under the sharp edge that fits better, with the problem of its inner frames after a first descent."""
-    frames = estimate.frames(INNER)
+    frames = estimate.frames(OVERLAPPING)
     whole, exact = (
         estimate.under(replace(estimate.stated, edge=edge)) for edge in (Edge.SHARP_ON_WHOLE_BINS, Edge.SHARP)
     )
@@ -85,7 +84,7 @@ def with_all_frames(estimate: Estimate, grids: Grids, inner: Tensor, schedule: S
     """The problem whose guess is the field (batch, 1, rows, columns) of the `inner` frames, widened by the others."""
     frames = estimate.frames()
     problem = plain_problem(estimate, frames, grids, inner)
-    if others := frozenset((~torch.isin(frames, estimate.frames(INNER))).nonzero()[:, 0].tolist()):
+    if others := frozenset((~torch.isin(frames, estimate.frames(OVERLAPPING))).nonzero()[:, 0].tolist()):
         problem = replace(problem, guess=Sequential(frames=others).improve(problem, monitor, 1))
     if schedule.share > 0.6:
         problem = replace(problem, guess=Descent(Pixels).improve(problem, monitor, 3))

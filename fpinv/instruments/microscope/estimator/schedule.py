@@ -24,17 +24,18 @@ class Stage(NamedTuple):
 
 
 BRIGHT, NEAR, ALL = 1.0, 2.0, math.inf
+OVERLAPPING = 1.75  # the bright field, and the dark-field frames that overlap it most
 OPENING = (Stage(BRIGHT, 10),)
 TRIAL = (Stage(BRIGHT, 7), Stage(BRIGHT, 7))
 FOCUSING = (Stage(BRIGHT, 10), Stage(BRIGHT, 14), Stage(BRIGHT, 20))
 CALIBRATING = (Stage(BRIGHT, 12), Stage(BRIGHT, 12), Stage(NEAR, 20, 4))
 CALIBRATING_OUTER = (Stage(ALL, 15),)
-INNER = (Stage(BRIGHT, 14), Stage(1.75, 22, 3))
+INNER = (Stage(BRIGHT, 14, 3), Stage(OVERLAPPING, 22, 3))
 OUTER = (Stage(ALL, 8),)
-FOLLOWING = (Stage(BRIGHT, 8), Stage(1.75, 16), Stage(ALL, 0))  # from the specimen of the time before
+FOLLOWING = (Stage(BRIGHT, 8), Stage(OVERLAPPING, 16), Stage(ALL, 0))  # from the specimen of the time before
 FINAL_STEPS = 15
 TOLERANCES = (1e-4, 7e-3)  # a step on large frames must change more to be worth its time
-AFFORDABLE_PIXELS, LEAST_SHARE = 200**2, 0.45
+SHARES = {200**2: 1.0, 500**2: 0.7, math.inf: 0.45}  # of the steps, that frames of up to so many pixels can afford
 FALLING = 0.03  # nats for each sample, in a round
 LEAST_STEPS = 4  # a descent that is due fewer is not worth its probing
 
@@ -51,10 +52,8 @@ class Schedule:
         say nothing of how good a start is wanted."""
         if steps:
             return cls(min(1.0, (steps + 3) / (FINAL_STEPS + 3)) if light else 1.0)
-        return cls(
-            min(1.0, max(LEAST_SHARE, (AFFORDABLE_PIXELS / math.prod(size)) ** 0.4)),
-            math.prod(size) > AFFORDABLE_PIXELS,
-        )
+        share = next(share for pixels, share in SHARES.items() if math.prod(size) <= pixels)
+        return cls(share, share < 1)
 
     @property
     def final(self) -> Effort:
@@ -73,10 +72,8 @@ class Schedule:
                 estimate = match_gains(estimate, within)
             if "dark_field_exposure" in free:
                 estimate = match_dark_field(estimate, within)
-            estimate, due = (
-                estimate.extend_spectrum(within, monitor),
-                steps * (1 if self.large and within <= BRIGHT else self.share),
-            )
+            cheap = self.large and within <= BRIGHT and 2 * len(estimate.frames(within)) < len(estimate.frames())
+            estimate, due = estimate.extend_spectrum(within, monitor), steps * (1 if cheap else self.share)
             going = torch.ones_like(estimate.gain, dtype=torch.bool)
             for _ in range(math.ceil(rounds * self.share) if due >= LEAST_STEPS or within < ALL else 0):
                 refined = estimate.refine(within, max(LEAST_STEPS, round(due)), free, monitor, name)

@@ -1,7 +1,6 @@
 """From finished tiles to one result."""
 
 from dataclasses import astuple, replace
-from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -42,7 +41,6 @@ def joined(plan: Plan, layout: Layout, store: TileStore) -> Result:
     )
     names, records = [name for name in (store[done[0]] if done else ()) if name.startswith(MAP)], {}
 
-    @lru_cache(len(layout.starts[1]) + 2)
     def images(index: int) -> Tensor:
         """(amplitude, phase and maps, rows, columns)."""
         if index not in done:

@@ -11,7 +11,7 @@ from fpinv.problem import per_item
 BLUR = 0.5  # periods at the pupil's radius
 WEIGHT = 30  # of the first prior, for each cycle a pixel of the pupil's radius
 ABSORBING = 0.6  # the contrast of the frames' mean, over that of their differences, at which a specimen is half clear
-CLEAR_WEIGHTS = (10.0, 0.3)  # on a clear specimen's amplitude and phase
+CLEAR_WEIGHTS = (24.0, 0.3)  # on a clear specimen's amplitude and phase
 
 
 def first_specimen(scene: Scene, model: MicroscopeModel, grid: Size) -> Specimen:

@@ -151,6 +151,13 @@ def test_frames_that_join_along_one_axis_only_are_not_periodic(stain):
         assert Cleaner.of(fpinv.load(counts(part), STATED.setup())).scene([None], CPU).periodic == periodic
 
 
+def test_a_stain_under_one_bright_led_is_not_taken_for_clear(stain):
+    wide = {"pitch_mm": 12}
+    result = solve(capture_of(stain, replace(TRUE, **wide), replace(STATED, **wide)))
+    found = result.summary["calibration"]
+    assert (found["orientation"], found["defocus_um"]) == ("as given", pytest.approx(120, abs=20))
+
+
 def test_an_aperture_that_is_far_smaller_than_stated(stain):
     result = solve(capture_of(stain, replace(TRUE, na=0.04)))
     assert result.summary["calibration"]["na"] == pytest.approx(0.04, rel=0.05)

@@ -105,7 +105,8 @@ def _by_search(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough
             sizes = [best + way * step * (1 + each) for each in range(reach) if way and abs(best) < DEFOCUS_REACH]
         return _least(values) if values else middle
 
-    defocus = sweep(0, DEFOCUS_STEP, 3, TRIAL[:1], BRIGHTNESS if stated.patterns.single else LIGHT)
+    # The gains of a pattern's LEDs even out, and its sweep is only a first one: dark frames or longer fits follow.
+    defocus = sweep(0, DEFOCUS_STEP, 3, *(TRIAL, BRIGHTNESS) if stated.patterns.single else (TRIAL[:1], LIGHT))
     if hardly_shows_focus(stated, scene):  # then short fits, and any descent, end too near the focus
         defocus = sweep(defocus * SHORT_FIT_BIAS, FINE_STEP, 1, FOCUSING, (*LIGHT, "phase"))
         return replace(at(defocus), held=("defocus",))

@@ -11,6 +11,7 @@ from fpinv.problem import per_item
 BLUR = 0.5  # periods at the pupil's radius
 WEIGHT = 30  # of the first prior, for each cycle a pixel of the pupil's radius
 ABSORBING = 0.6  # the contrast of the frames' mean, over that of their differences, at which a specimen is half clear
+OBLIQUE = 0.3  # pupil radii: frames that are lit from nearer the axis cannot show that a specimen is clear
 CLEAR_WEIGHTS = (24.0, 0.3)  # on a clear specimen's amplitude and phase
 
 
@@ -37,7 +38,7 @@ def first_specimen(scene: Scene, model: MicroscopeModel, grid: Size) -> Specimen
     seen, frames = (each / each.nanmean((2, 3), keepdim=True) for each in (seen, frames))
     obliquity = (drive @ model.sines / drive.sum(1, keepdim=True)).norm(dim=2).mean(1) / model.na
     absorbing = seen.var((1, 2, 3)) * obliquity**2 / (frames - seen).square().nanmean((1, 2, 3))
-    clear = (1 / (1 + (absorbing / ABSORBING**2) ** 2)).nan_to_num(0)
+    clear = (1 / (1 + (absorbing / ABSORBING**2) ** 2)).nan_to_num(0) * (obliquity / OBLIQUE).clamp_max(1)
     planes = torch.cat([image.lerp(image.mean((2, 3), keepdim=True), per_item(clear)), torch.zeros_like(image)], 1)
     whitening = WEIGHT * model.pupil_cycles * (planes.new_tensor(CLEAR_WEIGHTS) ** clear[:, None]).diag_embed()
     return Specimen(planes, whitening, torch.full_like(clear, 0.3), grid)

@@ -16,8 +16,6 @@ from fpinv.solvers.descent import QuasiNewton
 
 TOLERANCE = 1e-3  # nats for each sample, in a step
 MEMORY = 12  # the flaws add a dozen soft directions, which a longer memory learns
-# The specimen follows the panel, so the posterior is far less curved along its pose than the frames alone say.
-SOFTER = {"pose": 0.15}
 ALIKE = ("sines", "phase", "stray")  # the entries along their last axis share their probes
 
 # From flaws and a misfit to that misfit under those flaws, and the light's phase (batch, 1, rows, columns).
@@ -47,7 +45,7 @@ class Posterior(CoupledVariation):
         )
         super().__init__(replace(specimen, information=information))
         named = {
-            name: SOFTER.get(name, 1) * (each.mean(-1, keepdim=True).expand_as(each) if name in ALIKE else each)
+            name: each.mean(-1, keepdim=True).expand_as(each) if name in ALIKE else each
             for name, each in self._unpacked(by_flaws).items()
         }
         self.units = self.spreads * (self._packed(named) * self.spreads**2 + tempering[:, None]).rsqrt()

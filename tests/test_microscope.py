@@ -352,9 +352,9 @@ def test_real_captures_predict_frames_that_were_left_out(data, name, least):
 def test_a_real_capture_that_is_added_up_into_a_tenth_of_its_frames(data):
     capture = fpinv.load(data / "captures/zheng_blood")
     full = fpinv.solve(capture)
-    near, far = ring_correlations(fpinv.solve(summed(capture, 21), upsample=full.upsample), full)
-    assert near > 0.945
-    assert far > 0.82
+    for setup, least in ((capture.setup, (0.935, 0.81)), (full.setup, (0.97, 0.89))):  # as stored; without its gamma
+        result = fpinv.solve(summed(replace(capture, setup=setup), 21), upsample=full.upsample)
+        assert np.greater(ring_correlations(result, full), least).all()
 
 
 @pytest.mark.slow

@@ -134,10 +134,11 @@ def _wraps_round(frames: Tensor) -> bool:
         beside.append(products[:, ::2].nanmean())
         mirrored.append((detail[:, 0] * detail[:, 3]).clamp(-4, 4).nanmean())
     together = torch.cat(across)
-    significant = together.nansum() > SIGNIFICANT * together.square().nansum().sqrt()
-    joined = all(each.nanmean() > JOINED * near for each, near in zip(across, beside, strict=True))
+    first, second, both = (each.nansum() / each.square().nansum().sqrt() for each in (*across, together))
+    significant = both > SIGNIFICANT and first.minimum(second) > SIGNIFICANT / 2
     # A symmetric specimen's edges are alike too, but so are the lines further in.
-    return bool(significant and joined and together.nanmean() > 2.5 * torch.stack(mirrored).mean())
+    least = torch.maximum(JOINED * torch.stack(beside).mean(), 2.5 * torch.stack(mirrored).mean())
+    return bool(significant and together.nanmean() > least)
 
 
 def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:

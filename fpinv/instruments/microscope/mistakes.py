@@ -173,7 +173,7 @@ def is_suspect(left: float, found: Found) -> bool:
 def best_remedy(capture: Capture, monitor: Monitor, stated: float, found: Found) -> Remedy | None:
     """The one, if any, whose `trial` leaves far less than the share that the `stated` setup's did, near `found`."""
     tried = [_response_remedy(capture, monitor, stated, found)]
-    if stated > GROSS:
+    if stated > GROSS / 2:  # a second fit hides much of a wrong geometry
         tried += [_tried(each, capture, monitor, stated) for each in _geometry_remedies(capture)]
     clear = [each for each in tried if each and each.left < CLEARLY and not monitor.interrupted]
     return min(clear, key=lambda each: each.left, default=None)

@@ -135,7 +135,7 @@ def _wraps_round(frames: Tensor) -> bool:
         mirrored.append((detail[:, 0] * detail[:, 3]).clamp(-4, 4).nanmean())
     together = torch.cat(across)
     first, second, both = (each.nansum() / each.square().nansum().sqrt() for each in (*across, together))
-    significant = both > SIGNIFICANT and first.minimum(second) > SIGNIFICANT / 2
+    significant = both > SIGNIFICANT and first.minimum(second) > 0.75 * SIGNIFICANT
     # A symmetric specimen's edges are alike too, but so are the lines further in.
     least = torch.maximum(JOINED * torch.stack(beside).mean(), 2.5 * torch.stack(mirrored).mean())
     return bool(significant and together.nanmean() > least)

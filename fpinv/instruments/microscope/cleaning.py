@@ -21,6 +21,7 @@ from fpinv.physics.misfit import Likelihood, amplitude
 FLOOR_IN_READ_NOISES = 3  # added before the root is taken, which evens out the noise of dark and bright pixels
 SAMPLE_SIDE = 480  # levels are estimated on frames up to this side, and on half of it for larger ones
 JOINED = 0.3  # of the correlation of neighbouring lines, that opposite edges of periodic frames exceed
+BARELY_JOINED = 0.11  # and that either pair alone does: a strong phase weakens it
 QUIET, SIGNIFICANT = 1.25, 4.0
 FLOOR_SHARE = 0.01  # and this share of a frame's mean, for what the model lacks
 DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
@@ -135,10 +136,11 @@ def _wraps_round(frames: Tensor) -> bool:
         mirrored.append((detail[:, 0] * detail[:, 3]).clamp(-4, 4).nanmean())
     together = torch.cat(across)
     first, second, both = (each.nansum() / each.square().nansum().sqrt() for each in (*across, together))
-    significant = both > SIGNIFICANT and first.minimum(second) > 0.75 * SIGNIFICANT
+    significant = both > SIGNIFICANT and first.minimum(second) > SIGNIFICANT / 2
     # A symmetric specimen's edges are alike too, but so are the lines further in.
     least = torch.maximum(JOINED * torch.stack(beside).mean(), 2.5 * torch.stack(mirrored).mean())
-    return bool(significant and together.nanmean() > least)
+    joined = all(each.nanmean() > BARELY_JOINED * near for each, near in zip(across, beside, strict=True))
+    return bool(significant and joined and together.nanmean() > least)
 
 
 def _empty(intensities: Tensor, candidates: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ that the frames vary smoothly with the LEDs' positions. Frames that were simulat
 sharp edge.
 """
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -124,6 +125,11 @@ class MicroscopeModel:
             widest_na=lens.na,
         )
         return mapped(lambda tensor: tensor[None].to(device), alone)
+
+    def cpu(self) -> "MicroscopeModel":
+        patterns = copy.copy(self.patterns)
+        patterns.drive = patterns.drive.cpu()
+        return replace(mapped(Tensor.cpu, self), patterns=patterns)
 
     @property
     def cycles_per_sine(self) -> float:

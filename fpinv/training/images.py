@@ -72,12 +72,17 @@ def sometimes(chance: float, changed: Tensor, images: Tensor) -> Tensor:
     return torch.where(uniform(images) < chance, changed, images)
 
 
+def crops(tiles: Tensor, which: Tensor, size: int) -> Tensor:
+    """A random square (count, channel, size, size) of each of some tiles (tiles, channel, side, side), `which`
+    (count,)."""
+    top, left = torch.randint(tiles.shape[-1] - size + 1, (2, len(which), 1, 1), device=tiles.device)
+    steps = torch.arange(size, device=tiles.device)
+    return tiles[which[:, None, None], :, top + steps[:, None], left + steps].permute(0, 3, 1, 2).contiguous()
+
+
 def draw_patches(tiles: Tensor, count: int, size: int) -> Tensor:
     """Random patches (count, channel, size, size) in [0, 1], from uint8 tiles (tiles, channel, side, side)."""
-    which = torch.randint(len(tiles), (count, 1, 1), device=tiles.device)
-    top, left = torch.randint(tiles.shape[-1] - size + 1, (2, count, 1, 1), device=tiles.device)
-    steps = torch.arange(size, device=tiles.device)
-    return tiles[which, :, top + steps[:, None], left + steps].permute(0, 3, 1, 2).contiguous() / 255
+    return crops(tiles, torch.randint(len(tiles), (count,), device=tiles.device), size) / 255
 
 
 def augment(images: Tensor, upright: bool) -> Tensor:

@@ -14,7 +14,7 @@ from fpinv.instruments.microscope.estimator.free_field import descended, plain_p
 from fpinv.instruments.microscope.estimator.scene import Scene
 from fpinv.instruments.microscope.estimator.schedule import OVERLAPPING, Schedule
 from fpinv.instruments.microscope.geometry import Geometry
-from fpinv.networks.generator import HINTS, Generator, rms_unit
+from fpinv.networks.generator import Generator, rms_unit
 from fpinv.networks.thesis import discriminator
 from fpinv.networks.unet import reduced_precision
 from fpinv.physics.leds import Edge, Grids, MicroscopeModel
@@ -27,6 +27,7 @@ from fpinv.solvers.driver import Monitor
 from fpinv.solvers.supervised import geometry_of, rough_out, smoothing
 from fpinv.training.images import augment, draw_patches, sometimes, uniform
 from fpinv.training.loop import Recipe
+from fpinv.training.pool import Pool
 from fpinv.training.recipes import SAMPLES, frozen
 
 FROM_THE_TRUTH = (4, 8)  # steps on the inner frames
@@ -69,18 +70,13 @@ def random_fields(images: Tensor) -> Tensor:
 
 
 class RefinerRecipe(Recipe):
-    """Simulation is slower than a step and cannot be replayed as a graph, so examples wait in a pool."""
-
     network: Generator
     batch, rate = 8, 6e-4
-    filled: Tensor
 
     def __init__(self, size: int, setup: Setup | None, width: int = 48) -> None:
         super().__init__()
         self.network, self.size, self.setup = Generator("unet", width), size, setup
-        self.pool: Tensor | None = None
-        self.register_buffer("filled", torch.zeros(()), persistent=False)  # how many of the pool's examples
-        self.refreshes = 0
+        self.pool: Pool | None = None
 
     @torch.no_grad()
     def examples(self, images: Tensor) -> Tensor:
@@ -128,21 +124,16 @@ class RefinerRecipe(Recipe):
         return torch.cat([truth.real, truth.imag, sometimes(0.5, rough, converged)], 1).nan_to_num(0, 0, 0)
 
     def refresh(self, tiles: Tensor, step: int) -> None:
-        """Fresh examples fill the pool, and then take the place of the oldest."""
         batches, every = (8, 40) if tiles.is_cuda else (2, 10)
-        count = batches * self.batch
-        slots = max(2, POOL_PIXELS[tiles.device.type] // (count * self.size**2))
-        if self.pool is None:
-            self.pool = torch.empty(slots, count, 4 + HINTS, self.size, self.size, device=tiles.device)
-        elif step % every and (self.refreshes >= slots / 8 or step % 2):
+        if self.pool and step % every and (self.pool.added >= len(self.pool.lots) / 8 or step % 2):
             return
-        self.pool[self.refreshes % slots] = self.examples(augment(draw_patches(tiles, count, self.size), upright=False))
-        self.refreshes += 1
-        self.filled.fill_(min(self.refreshes, slots) * count)
+        lot = self.examples(augment(draw_patches(tiles, batches * self.batch, self.size), upright=False))
+        self.pool = self.pool or Pool(POOL_PIXELS[tiles.device.type] // self.size**2, lot)
+        self.pool.add(lot)
 
     def draw(self, tiles: Tensor) -> Tensor:
-        assert self.pool is not None
-        return self.pool.flatten(0, 1)[(torch.rand(self.batch, device=tiles.device) * (self.filled - 0.01)).long()]
+        assert self.pool
+        return self.pool.draw(self.batch)
 
     def apply_to(self, examples: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The truth, the given field and the network's, at the network's scale."""

@@ -113,7 +113,7 @@ def calibrated_channel(plan: Plan) -> Channel:
 def channel_of(plan: Plan, model: MicroscopeModel, surface: Surface) -> Channel:
     """The calibrated `model`, which takes on what the `surface` has taken from the specimen."""
     stated, known, terms = plan.cleaner.capture.setup, plan.search.known, plan.field_map.pupil_terms
-    model = with_exposures_in_gains(mapped(Tensor.cpu, model))
+    model = with_exposures_in_gains(model.cpu())
     setup = corrected_setup(stated, replace(model, sines=model.sines - surface.tilt)) if plan.found.changed else stated
     radius_mm = round(1e-3 / surface.curvature, 2) if abs(surface.curvature) > 1e-8 else None
     setup = setup.changed(leds={"wavefront_radius_mm": radius_mm})
@@ -133,7 +133,7 @@ def result_of(
     capture, variances, model = (
         cleaner.capture,
         record.residuals.variances[0],
-        with_exposures_in_gains(mapped(Tensor.cpu, model)),
+        with_exposures_in_gains(model.cpu()),
     )
     across = torch.linspace(-1.05, 1.05, PUPIL_PICTURE)[None, None] * model.na
     pupil = model.pupils(across, across, torch.ones(1, 1), model.widest_na / PUPIL_PICTURE / 3)[0, 0]

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fpinv.devices import mapped
 from fpinv.physics.leds import MicroscopeModel
 from fpinv.physics.optics import blur, power
 from fpinv.physics.panel import ORIENTATIONS, moved, oriented
@@ -130,7 +129,7 @@ def align(
     bright, whole, by_count = _bright_frames(frames, radii)
     if len(bright) < MIN_FRAMES:
         return []
-    leds, microscope = microscope.patterns.drive.argmax(1).cpu()[bright], mapped(Tensor.cpu, microscope)
+    leds, microscope = microscope.patterns.drive.argmax(1).cpu()[bright], microscope.cpu()
     spectra, na = _Spectra(frames[bright], microscope), float(microscope.na)
     rows = [(name, free) for free in (False, True)[: 1 + apertures] for name in list(ORIENTATIONS)[:orientations]]
     sines = torch.cat([oriented(microscope.sines[:, leds], name) for name, _ in rows])

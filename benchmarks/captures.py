@@ -17,7 +17,7 @@ def leave_out(capture, **options):
     """The mean correlation of predicted and measured amplitudes over every tenth frame, and the result."""
     left_out = list(range(5, capture.setup.frame_count, 10))
     result = fpinv.solve(replace(capture, setup=capture.setup.changed(frames={"skip": left_out})), **options)
-    exponent = 0.5 if capture.setup.frames.values == "intensity" else 1
+    exponent = 0.5 / capture.setup.frames.exponent
     predicted, measured = (
         frames[left_out].astype(float).clip(0) ** exponent for frames in (result.predict(), capture.frames)
     )
@@ -40,12 +40,10 @@ def glass_span(result):
 
 if __name__ == "__main__":
     for setup in sorted(Path(sys.argv[1]).glob("captures/*/setup.toml")):
-        if fpinv.load(setup.parent).setup.frame_count < 10:
+        if (capture := fpinv.load(setup.parent)).setup.frame_count < 10:
             continue
         for name in sys.argv[2:] or ["auto", "epry"]:
-            score, result = leave_out(
-                fpinv.load(setup.parent), **{"method" if name in ("gs", "epry") else "prior": name}
-            )
+            score, result = leave_out(capture, **{"method" if name in ("gs", "epry") else "prior": name})
             summary = result.summary
             print(
                 f"{setup.parent.name:12} {name:10} leave-out {score:.3f}  glass {glass_span(result):.2f} rad  "

@@ -1,5 +1,7 @@
 """Four bright patterns of 37 LEDs in all, on a microscope that is calibrated already."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import fpinv
@@ -21,8 +23,9 @@ def measure(arguments):
     for side in SIDES:
         a, b = (np.pad(each, (0, UPSAMPLE * side - len(each)), "symmetric") for each in pictures)
         capture = fpinv.simulate(0.8 + 0.2 * a, fpinv.design(SETUP, 4), phase=0.2 * b, lab=True, upsample=UPSAMPLE)
+        truth, capture = capture.truth, replace(capture, truth=None)  # scoring is no part of a solve
         calibration = fpinv.calibrate(capture)
         for name, options in {"dpc": {"method": "dpc"}, "auto": {}}.items():
             started = now()
             result = fpinv.solve(capture, calibration=calibration, upsample=UPSAMPLE, **options)
-            row(f"4 of {side}", f"`{name}`", now() - started, literal.field_error(result.field, capture.truth))
+            row(f"4 of {side}", f"`{name}`", now() - started, literal.field_error(result.field, truth))

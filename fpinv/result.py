@@ -46,7 +46,7 @@ class Fit:
 
     edge: str  # an `Edge`: how the pupil's edge, and so the frames' borders, were modelled
     pupil: np.ndarray  # (rows, columns), complex, across the aperture
-    background: np.ndarray  # (frames[, terms]): dark level and stray light, as a stored intensity in `smooth_shapes`
+    background: np.ndarray  # (frames[, terms]): dark level and stray light, as a stored intensity in `cosines`
     trust: np.ndarray  # (frames,): each frame's weight, from 0 to 1
     sines: np.ndarray  # (LEDs, 2): as solved with, before the phase was levelled
     surround: np.ndarray | None = None  # the field as solved, with its margin; None if it was tiled

@@ -172,11 +172,14 @@ def test_intensities_that_were_called_amplitudes_are_mended(stain):
 
 def test_a_dark_level_under_a_bright_field_alone():
     phase, small = cell_phase(3), {"grid": 3, "pitch_mm": 6.5}
-    light = np.random.default_rng(0).poisson(20_000 * middle(replace(TRUE, **small).frames(np.exp(1j * phase))))
-    result = solve(fpinv.load((light / 50 + 100).round().astype(np.uint16), replace(STATED, **small).setup()))
-    cell = middle(phase) > 1
-    assert result.fits[0].background[:, 0].mean() == pytest.approx(100, abs=60)
-    assert result.phase[cell].mean() == pytest.approx(middle(phase)[cell].mean(), rel=0.12)
+    fine = replace(TRUE, **small, upsample=1, pixel_um=TRUE.pixel_um / 3).frames(np.exp(1j * phase))
+    light = np.random.default_rng(0).poisson(20_000 * middle(ndimage.uniform_filter(fine, (1, 3, 3))[:, ::3, ::3]))
+    setup, cell = replace(STATED, **small).setup(), middle(phase) > 1
+    clean, result = (solve(fpinv.load((light / 50 + dark).round().astype(np.uint16), setup)) for dark in (0, 100))
+    assert abs(clean.fits[0].background[:, 0].mean()) < 10
+    assert 60 < result.fits[0].background[:, 0].mean() < 110
+    assert result.phase[cell].mean() == pytest.approx(clean.phase[cell].mean(), rel=0.03)
+    assert result.phase[cell].mean() == pytest.approx(middle(phase)[cell].mean(), rel=0.1)
     assert result.amplitude[cell].mean() == pytest.approx(result.amplitude[~cell].mean(), rel=0.03)
 
 

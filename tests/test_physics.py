@@ -14,7 +14,7 @@ from benchmarks import literal
 from fpinv.physics import pupil
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.leds import Edge, Grids, MicroscopeModel
-from fpinv.physics.misfit import Measurements, Misfit, amplitude, poisson, smooth_shapes
+from fpinv.physics.misfit import Measurements, Misfit, amplitude, cosines, poisson
 from fpinv.physics.optics import resample, to_image, to_spectrum
 from fpinv.physics.pupil import MODES, pupils
 from fpinv.physics.specimen import Specimen, transmission
@@ -159,7 +159,7 @@ def test_the_detector_s_and_the_stray_light_s_gradients_equal_autograd():
     optics = replace(optics, detector=replace(optics.detector, mix=leaves[0], down=leaves[1], across=leaves[2]))
     image = (3 + torch.randn(1, 1, 48, 48, dtype=torch.complex64)).requires_grad_()
     stray, measured = torch.tensor([[[1.0, 0.1, 0.2, 0.1]] * 3], requires_grad=True), torch.rand(1, 1, 3, 10, 12)
-    intensities = optics.intensities(image).flatten(3) + stray @ smooth_shapes((10, 12), 2, CPU)
+    intensities = optics.intensities(image).flatten(3) + stray @ torch.kron(cosines(10, 2, CPU), cosines(12, 2, CPU))
     expected = torch.autograd.grad(((intensities.sqrt() - measured.flatten(3)) ** 2).sum() / 2, [image, stray, *leaves])
     found = torch.autograd.grad(Misfit(optics, Measurements.of(measured), stray)(image).sum(), [image, stray, *leaves])
     assert max(map(relative, found, expected)) < 1e-4

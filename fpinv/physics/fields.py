@@ -8,7 +8,8 @@ def unwrap(phase: np.ndarray) -> np.ndarray:
     """Radians (rows, columns[, 3]) without jumps of 2 pi, with a median within pi of zero."""
     if phase.ndim == 3:
         return np.stack([unwrap(plane) for plane in np.moveaxis(phase, 2, 0)], 2)
-    smooth = restoration.unwrap_phase(phase, rng=0)
+    jumps = any(abs(np.diff(phase, axis=axis)).max(initial=0) > np.pi for axis in (0, 1))
+    smooth = restoration.unwrap_phase(phase, rng=0) if jumps else phase
     return (smooth - 2 * np.pi * np.round(np.median(smooth) / (2 * np.pi))).astype(np.float32)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fpinv.physics.detector import Detector
-from fpinv.physics.optics import Optics, Size, mirror, power, to_spectrum
+from fpinv.physics.optics import Optics, mirror, power, to_spectrum
 from fpinv.physics.sparse import SparseTransform, pays
 
 TINY = 1e-14  # added to intensities, so that the gradient is finite where the field is zero
@@ -40,12 +40,9 @@ LIKELIHOODS: dict[str, Likelihood] = {"amplitude": amplitude, "poisson": poisson
 
 
 @cache
-def smooth_shapes(frame: Size, order: int, device: torch.device) -> Tensor:
-    """The first `order` x `order` cosines over a frame: (order^2, pixels). The first is 1 everywhere."""
-    down, across = (
-        torch.cos(torch.pi * torch.arange(order)[:, None] * (torch.arange(length) + 0.5) / length) for length in frame
-    )
-    return torch.kron(down, across).to(device)
+def cosines(length: int, order: int, device: torch.device) -> Tensor:
+    """The first few along a frame's side: (order, length). The first is 1 everywhere."""
+    return torch.cos(torch.pi * torch.arange(order)[:, None] * (torch.arange(length) + 0.5) / length).to(device)
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,7 @@ class Misfit:
 
     optics: Optics
     data: Measurements
-    background: Tensor | None = None  # (batch, frames, terms): light that is not the object's, in `smooth_shapes`
+    background: Tensor | None = None  # (batch, frames, terms): stray light, in products of `cosines` down and across
     likelihood: Likelihood = amplitude
     constant: Tensor | float = 0.0  # (batch,): the part of the loss that no object can change
     least: Tensor | None = None  # (batch, frames): below this intensity, the root is replaced by its tangent
@@ -157,15 +154,18 @@ class Misfit:
             self._sparse[run] = SparseTransform(optics, pixels.expand(*self.data.amplitudes.shape[:2], -1, -1))
         return self._sparse[run].propagate, self._sparse[run].backpropagate
 
-    def _shapes(self, terms: int) -> Tensor:
-        return smooth_shapes(self.optics.frame, math.isqrt(terms), self.data.amplitudes.device)
+    def _cosines(self, terms: int) -> list[Tensor]:
+        return [cosines(length, math.isqrt(terms), self.data.amplitudes.device) for length in self.optics.frame]
 
     def lit(self, intensities: Tensor, frames: slice = slice(None)) -> Tensor:
         """The object's intensities (batch, channel, frames, samples), to which the background is added in place."""
         if self.background is None:
             return intensities.add_(TINY)
         terms = self.background[:, None, frames]
-        return intensities.add_(terms @ self._shapes(terms.shape[3]) if terms.shape[3] > 1 else terms + TINY)
+        if terms.shape[3] == 1:
+            return intensities.add_(terms + TINY)
+        down, across = self._cosines(terms.shape[3])
+        return intensities.add_((down.T @ terms.unflatten(3, (len(down), -1)) @ across).flatten(3))
 
     def predicted(self, image: Tensor) -> Tensor:
         """The amplitudes (batch, channel, frames, samples) of an object (batch, channel, *shape)."""
@@ -233,8 +233,11 @@ class Misfit:
                     (crops.conj() * back).sum(1) if back.shape[1] > 1 else crops[:, 0].conj() * back[:, 0]
                 )
             if by_background is not None:
-                terms = by_background.shape[2]
-                sums = slopes @ self._shapes(terms).T if terms > 1 else slopes.sum(3, keepdim=True)
+                if by_background.shape[2] == 1:
+                    sums = slopes.sum(3, keepdim=True)
+                else:
+                    down, across = self._cosines(by_background.shape[2])
+                    sums = (down @ slopes.unflatten(3, optics.frame) @ across.T).flatten(3)
                 by_background[:, frames] = sums.sum(1) / 2
         for twice in by_detector:
             if twice is not None:

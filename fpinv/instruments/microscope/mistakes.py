@@ -16,6 +16,7 @@ from fpinv.errors import InputError
 from fpinv.instruments.inspection import order_score
 from fpinv.instruments.microscope.calibration.brightfield import align
 from fpinv.instruments.microscope.calibration.candidates import Candidate
+from fpinv.instruments.microscope.calibration.parabola import vertex
 from fpinv.instruments.microscope.calibration.search import Found, calibrate
 from fpinv.instruments.microscope.cleaning import Cleaner, sensor_of
 from fpinv.instruments.microscope.estimator.schedule import NEAR, Schedule
@@ -124,7 +125,7 @@ def _response_remedy(capture: Capture, monitor: Monitor, stated: float, near: Fo
     swapped = Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other})
     best = _tried(swapped, capture, monitor, stated, near)
     if middle.left < (far := min(best.left, 10)):
-        best = replace(middle, keys={"gamma": round(span ** (0.5 + (1 - far) / (4 * (1 - 2 * middle.left + far))), 2)})
+        best = replace(middle, keys={"gamma": round(span ** ((1 + vertex(1, middle.left, far)) / 2), 2)})
     # Less contrast makes a thick specimen easier to fit too, but it does not put the dark field's brightness right.
     if _misexposure(near) - best.misexposure > math.log(SUSPECT_EXPOSURE):
         return replace(best, enough=CLEARLY)

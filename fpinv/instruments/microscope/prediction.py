@@ -14,7 +14,7 @@ from fpinv.instruments.microscope.tiling.stitching import blended
 from fpinv.instruments.microscope.tiling.tiles import layout_for, tile_margin
 from fpinv.instruments.radiometry import exposures
 from fpinv.physics.leds import Edge, Grids, MicroscopeModel
-from fpinv.physics.misfit import smooth_shapes
+from fpinv.physics.misfit import cosines
 from fpinv.physics.optics import extend_into_margin
 from fpinv.problem import channels_first
 from fpinv.result import Fit
@@ -33,7 +33,7 @@ def predict(channel: Channel, fit: Fit, field: Tensor, upsample: int) -> Tensor:
     times = exposures(channel.setup) if fit.exposures is None else torch.from_numpy(fit.exposures)
     light = torch.from_numpy(fit.background).view(len(signal), -1)
     if light.shape[1] > 1:
-        light = light @ smooth_shapes(size, round(light.shape[1] ** 0.5), CPU)
+        light = light @ torch.kron(*(cosines(length, round(light.shape[1] ** 0.5), CPU) for length in size))
     return signal.flatten(1).mul_(times[:, None]).add_(light).view_as(signal)
 
 

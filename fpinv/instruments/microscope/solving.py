@@ -70,7 +70,8 @@ def solve(
             specimen, misfit.optics, estimate.model.pupil_cycles, problem.noise
         )
     if problem.specimen and hardly_shows_focus(estimate.stated, estimate.scene):
-        guessed = guessed.hypot(FOCUS_DOUBT * estimate.model.phase[:, DEFOCUS]).clamp_max(0.8)
+        doubt = (FOCUS_DOUBT * estimate.model.phase[:, DEFOCUS].abs()).clamp_max(0.8)  # no failure by itself
+        guessed = (1 - (1 - guessed**2) * (1 - doubt**2)).sqrt()
     if options.uncertainty and "phase_deviation" not in maps and not job.monitor.interrupted:
         own = replace(grids, shape=misfit.optics.shape)
         final = _on(estimate, specimen, own, field)

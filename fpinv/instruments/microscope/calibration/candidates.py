@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fpinv.devices import batched
 from fpinv.instruments.microscope.calibration.brightfield import Alignment, align
+from fpinv.instruments.microscope.calibration.parabola import vertex
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, LIGHT, SPREADS, Flaws, hardly_shows_focus
 from fpinv.instruments.microscope.estimator.scene import Scene
@@ -106,11 +107,12 @@ def _by_search(scene: Scene, stated: MicroscopeModel, monitor: Monitor, thorough
         return _least(values) if values else middle
 
     # The gains of a pattern's LEDs even out, and its sweep is only a first one: dark frames or longer fits follow.
-    defocus = sweep(0, DEFOCUS_STEP, 3, *(TRIAL, BRIGHTNESS) if stated.patterns.single else (TRIAL[:1], LIGHT))
+    single = stated.patterns.single
+    defocus = sweep(0, DEFOCUS_STEP, 3, TRIAL if single else TRIAL[:1], BRIGHTNESS if single else LIGHT)
     if hardly_shows_focus(stated, scene):  # then short fits, and any descent, end too near the focus
         defocus = sweep(defocus * SHORT_FIT_BIAS, FINE_STEP, 1, FOCUSING, (*LIGHT, "phase"))
         return replace(at(defocus), held=("defocus",))
-    if not (thorough and stated.patterns.single):
+    if not (thorough and single):
         return at(defocus)
     # Few frames hardly tell the orientations apart, and the stated one is the likeliest.
     turned = [replace(at(defocus, name), cost=0 if name == "as given" else DECISIVE) for name in ORIENTATIONS]
@@ -122,6 +124,5 @@ def _least(objectives: dict[float, float]) -> float:
     sizes = sorted(objectives)
     values = torch.tensor([objectives[size] for size in sizes], dtype=torch.float64)
     best = min(max(int(values.argmin()), 1), len(sizes) - 2)
-    before, least, after = (2 * (values - values.min())).exp().nan_to_num(1, 1e9)[best - 1 : best + 2].tolist()
-    shift = (before - after) / max(2 * (before - 2 * least + after), 1e-9)
-    return sizes[best] + (sizes[1] - sizes[0]) * min(1.0, max(-1.0, shift))
+    variances = (2 * (values - values.min())).exp().nan_to_num(1, 1e9)
+    return sizes[best] + (sizes[1] - sizes[0]) * vertex(*variances[best - 1 : best + 2].tolist())

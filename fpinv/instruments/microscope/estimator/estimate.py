@@ -36,7 +36,7 @@ OVERSAMPLING = 1.1  # of the specimen, beyond the frames' band
 COARSE, FINE = 3.0, 3.7  # samples of an intensity for each period at the pupil's radius: on the way, and at the end
 # Residuals are not independent where the model falls short, so the flaws' prior counts once for so many pixels.
 PIXELS_A_PRIOR = 10
-FIRST_SHARE, LATER_SHARE = 0.03, 0.3  # of a frame's residual that is taken for its variance before it is fitted
+FIRST_SHARE = 0.03  # of what a first specimen leaves of a frame, that is taken for its variance
 LEAST_VARIANCE = 1e-7  # of a frame's level
 RELAXATIONS = (1.0, 0.3, 0.1)
 GRAZING, POINT_SIZE, LEAST_TRUST = 0.35, 0.008, 3e-3  # the first two are in pupil radii
@@ -161,7 +161,7 @@ class Estimate:
         optics = self.model.optics(grids, self.model.windows(frames, grids.grid))
         return optics.intensities(self.on(grids).field())[:, 0]
 
-    def variances_of(self, frames: Tensor, misfit: Misfit, field: Tensor, share: float = LATER_SHARE) -> Tensor:
+    def variances_of(self, frames: Tensor, misfit: Misfit, field: Tensor, share: float = 1.0) -> Tensor:
         """(batch, count), given the `misfit` of `frames` (count,). One that has not been fitted gets a `share` of what
         `field` (batch, 1, rows, columns) leaves, so that it cannot pull the specimen far."""
         variances = self.variances[:, frames]
@@ -202,7 +202,7 @@ class Estimate:
         grids = (self.changed(fill=0 * self.gain) if "fill" in free else self).grids(frames)
         specimen, windows = self.on(grids), self.model.windows(frames, grids.grid)
         plain = self.misfit(grids, frames, windows)
-        variances = self.variances_of(frames, plain, specimen.field(), FIRST_SHARE if unfitted else LATER_SHARE)
+        variances = self.variances_of(frames, plain, specimen.field(), FIRST_SHARE if unfitted else 1)
         counts, spread = plain.data.counts(), spreads(self.stated, self.scene)
         samples, optical = counts.sum(1).clamp_min(1), not set(free) <= {*LIGHT, "curvature"}
 

@@ -63,9 +63,13 @@ def dark_field(stated: MicroscopeModel) -> Tensor:
     return stated.radii() > 1.1
 
 
+def is_all_bright(stated: MicroscopeModel, scene: Scene) -> bool:
+    return not dark_field(stated)[0, scene.in_use].any()
+
+
 def hardly_shows_focus(stated: MicroscopeModel, scene: Scene) -> bool:
     """A few bright patterns fit a blurred specimen in focus nearly as well as a sharp one out of it."""
-    return not stated.patterns.single and not dark_field(stated)[0, scene.in_use].any()
+    return not stated.patterns.single and is_all_bright(stated, scene)
 
 
 def spreads(stated: MicroscopeModel, scene: Scene) -> dict[str, Tensor]:

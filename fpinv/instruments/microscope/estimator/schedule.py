@@ -57,7 +57,7 @@ class Schedule:
 
     @property
     def final(self) -> Effort:
-        return Effort(round(FINAL_STEPS * self.share**1.5), TOLERANCES[self.large])
+        return Effort(round(FINAL_STEPS * self.share**2), TOLERANCES[self.large])
 
     def run(
         self,

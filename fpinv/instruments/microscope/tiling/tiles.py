@@ -14,7 +14,7 @@ from fpinv.errors import InputError
 from fpinv.instruments.microscope.calibration.choice import even_light
 from fpinv.instruments.microscope.calibration.search import fit_specimen
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.flaws import LIGHT, PUPIL
+from fpinv.instruments.microscope.estimator.flaws import LIGHT, PUPIL, hardly_shows_focus
 from fpinv.instruments.microscope.estimator.scene import Scene
 from fpinv.instruments.microscope.plan import Plan
 from fpinv.instruments.microscope.solving import solve
@@ -115,7 +115,8 @@ def _tiles_of(scene: Scene, model: MicroscopeModel, plan: Plan) -> list[Tile]:
     """A batch's tiles; none if the solve was interrupted."""
     job, count, scene = plan.search.job, len(model.na), scene.black_where_unmeasured(plan.found.estimate.scene.in_use)
     if job.method.needs.calibrated:
-        free, light = (*LIGHT, *PUPIL) if plan.found.changed else LIGHT, even_light(plan.found.estimate, count)
+        free = (*LIGHT, *PUPIL) if plan.found.changed and not hardly_shows_focus(model, scene) else LIGHT
+        light = even_light(plan.found.estimate, count)
         estimate = fit_specimen(scene, model, free, plan.schedule, job.monitor, light, tile_margin(scene.size))
     else:
         estimate = Estimate.first(replace(scene, periodic=True), model, 0)

@@ -274,8 +274,11 @@ class Optics:
             crops = to_spectrum(image).flatten(3).gather(3, bins).unflatten(3, self.pupils.shape[2:])
             fields = self.propagate(crops * self.pupils[:, None])
             return self.detector.read(power(fields), slice(0, self.frames))[0].unflatten(3, self.frame)
-        parts = [self.detector.read(power(fields), frames)[0] for frames, fields in self._fields(image, None)]
-        return torch.cat(parts, 2).unflatten(3, self.frame)
+        return torch.cat([light for _, light in self.intensity_runs(image)], 2).unflatten(3, self.frame)
+
+    def intensity_runs(self, image: Tensor) -> Iterator[tuple[slice, Tensor]]:
+        """Of an object (batch, channel, *shape), runs of frames and their light (batch, channel, frames, pixels)."""
+        return ((frames, self.detector.read(power(fields), frames)[0]) for frames, fields in self._fields(image, None))
 
     def coverage(self, weights: Tensor | None = None) -> Tensor:
         """How many pupils lie over each bin of the centred spectrum: (batch, 1, *shape).

@@ -96,7 +96,7 @@ class _Pupils(torch.autograd.Function):
         )
         for run in chunks(out.shape[1], out[:, 0].numel(), out.device):
             by_logarithm = torch.view_as_real(by_pupils[:, run] * out[:, run].conj()).movedim(4, 0).contiguous()
-            by_rows[:, :, run] = by_logarithm @ columns[:, run]
+            by_rows[:, :, run] = (columns[:, run].mT @ by_logarithm.mT).mT  # a CPU is slow on few columns
             by_columns[:, run] = (rows[:, :, run].mT @ by_logarithm).sum(0).mT
             if context.soft:
                 disc = edge_rows[:, run, :, None] + edge_columns[:, run, None]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from fpinv.physics.leds import STATES
 from fpinv.physics.misfit import TINY
 from fpinv.physics.optics import Optics, power, to_image, to_spectrum
 from fpinv.problem import Problem, per_item
@@ -40,13 +39,18 @@ class EPRY(Sequential):
 
 def _peaks(optics: Optics) -> Tensor:
     """The most light (batch, frames) that any one frequency sends into each frame. Pupils that overlap add up."""
-    peaks = torch.cat([power(optics.pupils[:, run]).amax((2, 3)) for run in optics.window_runs(len(optics.pupils))], 1)
-    if (mix := optics.detector.mix) is None:
+    pupils, mix = optics.pupils, optics.detector.mix
+    peaks = torch.cat([power(pupils[:, run]).amax((2, 3)) for run in optics.window_runs(len(pupils))], 1)
+    if mix is None:
         return peaks
-    sums = (mix @ peaks[..., None])[..., 0]
-    for frame in ((mix > 0).sum(2).amax(0) > len(STATES)).nonzero()[:, 0].tolist():  # not those of a single LED
-        sums[:, frame] = optics.coverage(torch.eye(optics.frames, device=mix.device)[frame, None]).amax((1, 2, 3))
-    return sums
+    peaks = (mix @ peaks[..., None])[..., 0]
+    for frame, (first, last) in enumerate(optics.detector.spans):
+        if last - first > 1:
+            light = peaks.new_zeros(len(peaks), 1, *optics.shape)
+            passed = power(pupils[:, first:last]) * mix[:, frame, first:last, None, None]
+            optics.add(light, slice(first, last), passed[:, None])
+            peaks[:, frame] = light.amax((1, 2, 3))
+    return peaks
 
 
 class _Pass(Step):

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.physics.misfit import Misfit
-from fpinv.physics.optics import chunks
 
 
 @dataclass(frozen=True)
@@ -22,12 +21,12 @@ class Residuals:
     @classmethod
     def of(cls, misfit: Misfit, field: Tensor, frames: Tensor, count: int) -> "Residuals":
         """Of a field (batch, 1, rows, columns), under the `misfit` of `frames` (some,) out of `count`."""
-        optics, data = misfit.optics, misfit.data
-        predicted, parts = misfit.predicted(field)[:, 0], []
-        for run in chunks(len(frames), predicted[:, 0].numel(), field.device):
-            seen = (data.weights[:, 0, run] > 0).expand_as(predicted[:, run]).unflatten(2, optics.frame).float()
+        optics, data, parts = misfit.optics, misfit.data, []
+        for run, light in optics.intensity_runs(field):
+            predicted = misfit.lit(light, run)[:, 0].clamp_min_(0).sqrt_()
+            seen = (data.weights[:, 0, run] > 0).expand_as(predicted).unflatten(2, optics.frame).float()
             measured = data.amplitudes[:, 0, run].unflatten(2, optics.frame)
-            errors, samples = (predicted[:, run].view_as(measured) - measured) * seen, seen.sum((2, 3))
+            errors, samples = (predicted.view_as(measured) - measured) * seen, seen.sum((2, 3))
             centred = (measured - ((measured * seen).sum((2, 3)) / samples)[..., None, None]) * seen
             pairs = _with_neighbours(seen)
             means = [

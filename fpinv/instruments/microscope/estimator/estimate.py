@@ -23,7 +23,7 @@ from fpinv.instruments.microscope.estimator.start import first_specimen
 from fpinv.physics.fields import unwrap
 from fpinv.physics.leds import Grids, MicroscopeModel, Windows
 from fpinv.physics.misfit import Misfit
-from fpinv.physics.optics import fast_length, resample, squared_norm
+from fpinv.physics.optics import Optics, fast_length, resample, squared_norm
 from fpinv.physics.pupil import DEFOCUS
 from fpinv.physics.specimen import Specimen
 from fpinv.priors.coupled import Laplace, rewhitened
@@ -149,17 +149,20 @@ class Estimate:
     def on(self, grids: Grids) -> Specimen:
         return replace(self.specimen.resampled(grids.shape), wavefront=self.model.wavefront(grids))
 
+    def optics(self, grids: Grids, frames: Tensor, windows: Windows | None = None) -> Optics:
+        """Of `frames` (count,)."""
+        return self.model.optics(grids, windows or self.model.windows(frames, grids.grid))
+
     def misfit(self, grids: Grids, frames: Tensor, windows: Windows | None = None) -> Misfit:
         """Of `frames` (count,), with each pixel at a weight of 1."""
-        optics = self.model.optics(grids, windows or self.model.windows(frames, grids.grid))
+        optics = self.optics(grids, frames, windows)
         light, least = background(self.scene, self.flaws)[:, frames], self.scene.floor[:, frames] / 2
         return Misfit(optics, self.scene.measurements(frames), light, self.scene.likelihood, least=least)
 
     def intensities(self, frames: Tensor) -> Tensor:
         """The specimen's light (batch, count, rows, columns) in `frames` (count,)."""
         grids = self.grids(frames)
-        optics = self.model.optics(grids, self.model.windows(frames, grids.grid))
-        return optics.intensities(self.on(grids).field())[:, 0]
+        return self.optics(grids, frames).intensities(self.on(grids).field())[:, 0]
 
     def variances_of(self, frames: Tensor, misfit: Misfit, field: Tensor, share: float = 1.0) -> Tensor:
         """(batch, count), given the `misfit` of `frames` (count,). One that has not been fitted gets a `share` of what

@@ -1,6 +1,7 @@
 """Every figure of docs/performance.md, beside its reference from the same run, as Markdown tables."""
 
 import argparse
+import os
 import platform
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from benchmarks import cameras, dpc, fleet, misfit, peers, scaling, sensor, seri
 
 SECTIONS = {
     section.__name__.split(".")[1]: section
-    for section in (fleet, peers, dpc, misfit, cameras, solvers, tools, scaling, sensor, series)
+    for section in (dpc, sensor, fleet, peers, misfit, cameras, solvers, tools, scaling, series)
 }
+ON_ALL_CORES = ("dpc", "sensor")
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("data", type=Path, help="the folder of benchmark images, with the peers' scripts in peers/")
@@ -23,7 +25,10 @@ if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"no section is called {unknown.pop()}")
 
 device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
-print(f"{device}, {torch.get_num_threads()} threads, PyTorch {torch.__version__}")
+cores = torch.get_num_threads()
+print(f"{device}, {cores} cores, PyTorch {torch.__version__}")
 for name in arguments.sections or SECTIONS:
+    torch.set_num_threads(threads := cores if name in ON_ALL_CORES else 1)
+    os.environ["OMP_NUM_THREADS"] = str(threads)
     print(f"\n## {name}: {SECTIONS[name].__doc__.splitlines()[0]}", flush=True)
     SECTIONS[name].measure(arguments)

@@ -45,3 +45,12 @@ def test_the_pretence_finds_faults(grey, monkeypatch, penalty, fault):
 
     with pretended(monkeypatch), pytest.raises(fpinv.InputError, match=fault):
         fpinv.solve(grey, Faulty, device="cuda", steps=20)
+
+
+def test_a_solver_may_end_between_the_driver_s_looks(grey, monkeypatch):
+    def thrice(problem):
+        yield from (share * problem.guess for share in (0.8, 0.9, 1))
+
+    with pretended(monkeypatch):
+        result = fpinv.solve(grey, method=fpinv.Solver(thrice, warm_start=False), device="cuda")
+    assert (len(result.losses), result.stop_reason) == (3, "converged")

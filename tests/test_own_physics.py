@@ -75,6 +75,19 @@ def test_a_thin_model_has_our_loss_and_its_gradient(setup):
     assert close(*(torch.autograd.grad(loss, model.image)[0] for loss in (modelled, ours)))
 
 
+def test_a_model_s_maps_stop_when_its_item_does(grey):
+    clean = fpinv.simulate(grey.truth, grey.setup)
+    results = fpinv.solve(
+        [grey, replace(grey, frames=grey.frames * 0 + clean.frames)],
+        Thin,
+        steps=80,
+        settings={"optimiser": "lbfgs", "tolerance": 3e-3},
+    )
+    early = min(results, key=lambda each: len(each.losses))
+    assert len(early.losses) < max(len(each.losses) for each in results)
+    assert np.allclose(early.maps["twice"][early.amplitude > 0], 2 * early.amplitude[early.amplitude > 0])
+
+
 @pytest.mark.parametrize("optimiser", ["adam", "lbfgs"])
 def test_a_model_s_maps_are_those_of_its_result(grey, optimiser):
     result = fpinv.solve(grey, Thin, settings={"optimiser": optimiser})

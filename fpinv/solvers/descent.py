@@ -131,7 +131,7 @@ class _DescentStep(Step):
         with torch.enable_grad():
             image, loss = self.objective()
             gradients = torch.autograd.grad(loss.sum(), self.parameters, materialize_grads=True)
-        return image.detach(), loss.detach(), list(gradients)
+        return image.detach().clone(), loss.detach(), list(gradients)  # it may be the parameter that is about to move
 
 
 class QuasiNewton(_DescentStep):

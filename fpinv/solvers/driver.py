@@ -101,9 +101,9 @@ class Outcome:
 
 
 def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
-    """Run `step` until every item has stopped. An item's answer is frozen when it does."""
+    """Run `step` until every item has stopped. An item's answer and maps are frozen when it does."""
     on_gpu = step.estimate.is_cuda
-    answer = step.estimate.clone()
+    answer, maps = step.estimate.clone(), {name: image.clone() for name, image in step.maps.items()}
     history = step.loss.new_zeros(step.steps, len(answer))
     active, diverged = torch.ones_like(step.done), torch.zeros_like(step.done)
     taken = torch.zeros_like(step.done, dtype=torch.long)
@@ -113,6 +113,8 @@ def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
         diverged.logical_or_(active & ~(step.loss.isfinite() & step.estimate.sum((1, 2, 3)).isfinite()))
         active.logical_and_(~diverged)
         torch.where(per_item(active), step.estimate, answer, out=answer)
+        for name, image in maps.items():
+            torch.where(per_item(active), step.maps[name], image, out=image)
         history.index_copy_(0, step.count, step.loss[None])
         taken.add_(active)
         active.logical_and_(~step.done)
@@ -140,4 +142,4 @@ def drive(step: Step, monitor: Monitor, stage: str = "solving") -> Outcome:
         for failed, running in zip(diverged.tolist(), active.tolist(), strict=True)
     ]
     losses = [each[:count] for each, count in zip(history.T.cpu(), taken.tolist(), strict=True)]
-    return Outcome(answer, losses, reasons, step.aberration, step.maps)
+    return Outcome(answer, losses, reasons, step.aberration, step.maps | maps)

@@ -81,6 +81,8 @@ class _Iterate(Step):
         self.estimate.copy_(image)
 
     def __call__(self) -> None:
+        if self.ahead is None and self.count:  # a GPU's driver looks only now and then
+            return
         if self.ahead is None:
             raise InputError(f"{self.name} yielded nothing; it must yield an object at each step")
         self.take(self.ahead)

@@ -119,13 +119,16 @@ def _response_remedy(capture: Capture, monitor: Monitor, stated: float, near: Fo
     if how.gamma != 1 or not (leds.radii() > 1.2 * lens.na).any():  # a bright field alone fits any power
         return None
     other, span = ("intensity", 2.0) if how.values == "amplitude" else ("amplitude", 0.5)
-    curved = Remedy("the frames fit far better if the camera's response is not linear", "frames", {"gamma": span**0.5})
+    curved = Remedy(
+        "the frames fit far better if the camera's response is not linear", "frames", {"gamma": round(span**0.5, 2)}
+    )
     if (middle := _tried(curved, capture, monitor, stated, near)).left > 1:
         return None
     swapped = Remedy(f"the frames fit far better when read as {other}", "frames", {"values": other})
     best = _tried(swapped, capture, monitor, stated, near)
-    if middle.left < (far := min(best.left, 10)):
-        best = replace(middle, keys={"gamma": round(span ** ((1 + vertex(1, middle.left, far)) / 2), 2)})
+    if (step := vertex(1, middle.left, min(best.left, 10))) < 0.8:  # else it is as good as the other `values`
+        between = replace(curved, keys={"gamma": round(span ** ((1 + step) / 2), 2)})
+        best = min(middle, _tried(between, capture, monitor, stated, near), best, key=lambda each: each.left)
     # Less contrast makes a thick specimen easier to fit too, but it does not put the dark field's brightness right.
     if _misexposure(near) - best.misexposure > math.log(SUSPECT_EXPOSURE):
         return replace(best, enough=CLEARLY)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fpinv
 from benchmarks import literal
-from fpinv.physics import pupil
+from fpinv.physics import fourier, pupil
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
 from fpinv.physics.leds import Edge, Grids, MicroscopeModel
 from fpinv.physics.misfit import Measurements, Misfit, amplitude, cosines, poisson
@@ -253,3 +253,18 @@ def test_the_poisson_likelihood_takes_opposite_cameras_apart():
     expected = (intensities - counts * intensities.log()).sum() / 4
     loss = camera_misfit(Cameras(grid=(3, 3), aperture_px=7, overlap=0.7), counts.sqrt(), poisson)(image)
     assert relative(torch.autograd.grad(loss, image)[0], torch.autograd.grad(expected, image)[0]) < 1e-3
+
+
+@pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
+@pytest.mark.parametrize("name", ["fft2", "ifft2"])
+def test_a_transform_of_2048_on_two_threads_is_scaled_once(name, norm):
+    image, threads = (
+        np.random.default_rng(0).random((2048, 2048), np.float32).astype(np.complex64),
+        torch.get_num_threads(),
+    )
+    torch.set_num_threads(2)
+    try:
+        found = getattr(fourier, name)(torch.from_numpy(image), norm=norm)
+    finally:
+        torch.set_num_threads(threads)
+    assert np.allclose(found[:2, :2], getattr(np.fft, name)(image, norm=norm)[:2, :2], rtol=1e-2, atol=0)

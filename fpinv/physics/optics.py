@@ -7,10 +7,11 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.fft import fft, fft2, fftshift, ifft, ifft2, ifftshift
+from torch.fft import fft, fftshift, ifft, ifftshift
 from torch.nn.functional import pad
 
 from fpinv.physics.detector import Detector
+from fpinv.physics.fourier import fft2, ifft2
 
 Size = tuple[int, int]
 

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.fft import fft2
 
 from fpinv.networks.generator import rms_unit
+from fpinv.physics.fourier import fft2
 from fpinv.physics.optics import power
 from fpinv.priors.low_frequency_phase import low_frequency_gains, low_frequency_phase
 from fpinv.problem import Problem, per_item

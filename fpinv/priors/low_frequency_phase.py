@@ -7,9 +7,10 @@ Its modes are held as (batch, 1, 2 * reach + 1, reach + 1), from row frequency -
 
 import torch
 from torch import Tensor
-from torch.fft import fft2, ifft2, irfft2
+from torch.fft import irfft2
 from torch.nn.functional import pad
 
+from fpinv.physics.fourier import fft2, ifft2
 from fpinv.physics.misfit import Misfit
 from fpinv.physics.optics import Size, fast_length, power, to_spectrum
 

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.fft import ifft2
 
+from fpinv.physics.fourier import ifft2
 from fpinv.priors import Prior
 from fpinv.priors.low_frequency_phase import low_frequency_gains, low_frequency_phase
 from fpinv.problem import Problem, per_item

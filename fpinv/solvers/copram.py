@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from fpinv.errors import InputError
+from fpinv.physics.fourier import fft2
 from fpinv.physics.optics import squared_norm
 from fpinv.problem import Problem, per_item
 from fpinv.solvers import Method, Needs
@@ -39,7 +40,7 @@ class CoPRAM(Method):
 
 def _hartley(images: Tensor) -> Tensor:
     """Of (..., rows, columns). It is its own inverse, and holds the spectrum of a real image in real numbers."""
-    spectrum = torch.fft.fft2(images, norm="ortho")
+    spectrum = fft2(images, norm="ortho")
     return spectrum.real - spectrum.imag
 
 

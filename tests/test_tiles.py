@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import TORCHRUN
+from skimage import data
 
 import fpinv
 from benchmarks import literal
@@ -66,6 +67,14 @@ def test_a_symmetric_specimen_under_curved_light_is_not_taken_for_periodic(pictu
     result = fpinv.solve(fpinv.load(literal.wide_frames(truth, NEAR, margin=48), setup), upsample=2)
     assert result.fits[0].edge == "soft"
     assert literal.field_error(result.field, truth) < 0.2
+
+
+def test_curved_light_that_grazes_the_pupil_at_the_corners_leaves_them_flat():
+    near = literal.Microscope(grid=5, height_mm=40, pitch_mm=1.2)
+    field = literal.peer_field(data.camera() / 255, data.gravel() / 255, 1280)
+    setup = fpinv.Setup.of(near.setup()).changed(leds={"wavefront_radius_mm": 40})
+    result = fpinv.solve(fpinv.load(literal.wide_frames(field, near)[:, 64:-64, 64:-64], setup), upsample=4)
+    assert literal.field_error(result.field, field[256:-256, 256:-256], border=0) < 0.1
 
 
 def test_a_panel_that_was_calibrated_off_the_middle_is_reported_from_there(pictures):

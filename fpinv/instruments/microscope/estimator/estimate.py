@@ -87,7 +87,10 @@ class Estimate:
         enough = ((radii < 1 - GRAZING / 2) & ~self.scene.levels.isnan()).sum(1) >= MIN_FRAMES - 1
         reach = GRAZING * torch.exp(-((model.size / model.na / POINT_SIZE) ** 2)) * enough
         reach = reach * (model.patterns.single and not self.scene.periodic)
-        return (((radii - 1).abs() / reach[:, None].clamp_min(1e-6)) ** 4).clamp(LEAST_TRUST, 1)
+        # Curved light comes nearer to the edge at the frames' sides.
+        swing = model.curvature.abs() * (max(self.scene.size) / 2 * model.pixel_um) / model.na
+        gaps = ((radii - 1).abs() - swing[:, None]).clamp_min(0) + 1e-6
+        return ((gaps / reach[:, None]) ** 4).clamp(LEAST_TRUST, 1)
 
     def changed(self, **flaws: Tensor) -> "Estimate":
         return replace(self, flaws={**self.flaws, **flaws})

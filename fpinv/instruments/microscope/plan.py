@@ -12,7 +12,8 @@ from fpinv.instruments.microscope.calibration.wavefront import with_wavefront
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT
-from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, Schedule
+from fpinv.instruments.microscope.estimator.opening import opened
+from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, Schedule
 from fpinv.instruments.microscope.geometry import faults
 from fpinv.instruments.microscope.residuals import Residuals
 from fpinv.job import Job
@@ -64,13 +65,13 @@ class Plan:
         scene, job, model = self.search.whole, self.search.job, self.field_map.microscope
         if scene is None or scene.size == self.found.estimate.scene.size:
             return self
-        light, margin = even_light(self.found.estimate), margin_for(scene)
-        estimate, free = Estimate.first(scene, model, margin, light), self.search.light
-        if job.options.init is None:
-            estimate = self.schedule.run(
-                self.schedule.run(estimate, OPENING, LIGHT, job.monitor), INNER[:1], free, job.monitor
-            )
-            if "curvature" in free and self.found.changed:
+        light, margin, schedule = even_light(self.found.estimate), margin_for(scene), self.schedule
+        if job.options.init is not None:
+            estimate = Estimate.first(scene, model, margin, light)
+        else:
+            estimate = opened(scene, model, margin, light, LIGHT, schedule, job.monitor)
+            estimate = schedule.run(estimate, INNER[:1], self.search.light, job.monitor)
+            if "curvature" in self.search.light and self.found.changed:
                 estimate = with_wavefront(estimate, self.cleaner.capture.setup.microscope[1].height_mm, job.monitor)
-            estimate = widen(estimate, LIGHT, self.schedule, job.monitor)
+            estimate = widen(estimate, LIGHT, schedule, job.monitor)
         return replace(self, found=replace(self.found, estimate=estimate))

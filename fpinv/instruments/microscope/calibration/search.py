@@ -11,13 +11,13 @@ from fpinv.instruments.microscope.calibration.dark_level import with_dark_level
 from fpinv.instruments.microscope.estimator.brightness import in_stated_unit
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, EVERYTHING, FOCUS, LIGHT, SPREADS, Flaws
+from fpinv.instruments.microscope.estimator.opening import opened
 from fpinv.instruments.microscope.estimator.scene import Scene
 from fpinv.instruments.microscope.estimator.schedule import (
     CALIBRATING,
     CALIBRATING_OUTER,
     INNER,
     NEAR,
-    OPENING,
     OUTER,
     Schedule,
 )
@@ -61,8 +61,7 @@ def calibrate(
         stated, **{name: getattr(stated, name).where(getattr(stated, name) > 0, value) for name, value in usual.items()}
     )
     start = start or best_start(scene, stated, monitor)
-    estimate = Estimate.first(scene, start.stated(stated), MARGIN_PX, start.flaws)
-    estimate = schedule.run(estimate, OPENING, BRIGHTNESS, monitor, "calibrating")
+    estimate = opened(scene, start.stated(stated), MARGIN_PX, start.flaws, BRIGHTNESS, schedule, monitor, "calibrating")
     free = set(EVERYTHING) - set(start.held)
     estimate = schedule.run(estimate, CALIBRATING, free, monitor, "calibrating")
     if outer and len(estimate.frames(NEAR)) < len(estimate.frames()):
@@ -91,7 +90,7 @@ def fit_specimen(
     margin: int = MARGIN_PX,
 ) -> Estimate:
     """Under a microscope that is known but for the `free` flaws, which start from `flaws`."""
-    estimate = schedule.run(Estimate.first(scene, model, margin, flaws), OPENING, LIGHT, monitor)
+    estimate = opened(scene, model, margin, flaws, LIGHT, schedule, monitor)
     estimate = schedule.run(estimate, INNER[:1], free, monitor)
     # Large frames' bright field has settled the pupil by now, and holding it spares a third of each later step.
     return widen(estimate, LIGHT if schedule.large else free, schedule, monitor)

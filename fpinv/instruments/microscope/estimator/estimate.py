@@ -57,15 +57,18 @@ class Estimate:
     gain: Tensor  # (batch,): by how much the second half of the last descent lowered its loss, for each sample
 
     @classmethod
-    def first(cls, scene: Scene, stated: MicroscopeModel, margin: int, flaws: Flaws | None = None) -> "Estimate":
-        """With at least `margin` pixels of the specimen beyond the frames, unless they are periodic."""
+    def first(
+        cls, scene: Scene, stated: MicroscopeModel, margin: int, flaws: Flaws | None = None, clear: Tensor | bool = True
+    ) -> "Estimate":
+        """With at least `margin` pixels of the specimen beyond the frames, unless they are periodic. It may be
+        taken for `clear` (batch,) where that is true."""
         flaws = {name: torch.zeros_like(spread) for name, spread in spreads(stated, scene).items()} | dict(flaws or {})
         model, zeros = flawed(stated, flaws, dark_field(stated)), torch.zeros_like(stated.na)
         # Defocus moves an oblique frame, and spreads its light, by so many pixels either way.
         blur = math.sqrt(12) * float(model.phase[:, DEFOCUS].abs().max()) / (math.pi * model.pupil_cycles)
         margin = min(max(margin, 2 * round(blur)), 2 * max(scene.size))
         rows, columns = (length if scene.periodic else fast_length(length + margin) for length in scene.size)
-        specimen = first_specimen(scene, model, (rows, columns))
+        specimen = first_specimen(scene, model, (rows, columns), clear)
         return cls(scene, stated, flaws, specimen, torch.full_like(scene.levels, torch.nan), zeros, zeros, zeros)
 
     @cached_property

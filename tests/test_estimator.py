@@ -318,3 +318,13 @@ def test_the_loss_reaches_the_calibration(stain):
 
     solve(capture_of(stain), steps=1, loss=loss, callback=lambda progress: stages.append(progress.stage))
     assert "calibrating" in seen
+
+
+def test_chrome_bars_out_of_focus_are_not_taken_for_a_clear_specimen():
+    random, bars = np.random.default_rng(0), np.zeros((512, 512))
+    for top, left in [(160, 170), (240, 290), (310, 180), (170, 300)]:
+        bars[top : top + 40, left : left + 40] = np.arange(40) % 16 < 8
+    field, microscope = 1 - 0.9 * ndimage.gaussian_filter(bars, 0.6), literal.Microscope(7, defocus_um=-450)
+    frames = literal.counts(middle(replace(microscope, whole_bins=False).frames(field)), 5000, random)
+    capture = fpinv.load(np.where(random.random(frames.shape) > 0.1, np.nan, frames), microscope.setup())
+    assert error(fpinv.solve(capture, "tv", upsample=4), field) < 0.1

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT, Flaws
@@ -14,7 +15,7 @@ from fpinv.physics.leds import MicroscopeModel
 from fpinv.solvers.driver import Monitor
 
 GLANCE_PX = 128
-DARKENING = 1.35  # the amplitude's slopes over the phase's; a clear specimen's stay near 1 or below
+DARKENING = 1.2  # the amplitude's slopes over the phase's; a clear specimen's are at most about 1
 
 
 def opened(
@@ -39,6 +40,7 @@ def opened(
 
 def _absorbs(estimate: Estimate) -> Tensor:
     """(batch,): whether a fit that favoured neither put more into the amplitude than into the phase."""
-    planes = estimate.seen()
+    half_period = estimate.specimen.fineness / estimate.model.pupil_cycles / 2  # finer slopes are mostly noise
+    planes = avg_pool2d(estimate.seen(), max(1, round(half_period)))
     amplitude, phase = (planes.diff(dim=2).square().mean((2, 3)) + planes.diff(dim=3).square().mean((2, 3))).unbind(1)
     return amplitude > DARKENING**2 * phase * planes[:, 0].square().mean((1, 2))

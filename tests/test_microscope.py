@@ -338,8 +338,8 @@ def test_any_unit(slide, clean, scale):
         pytest.param("zuo_usaf", 0.833, marks=pytest.mark.slow),
         pytest.param("zheng_blood", 0.965, marks=pytest.mark.slow),
         pytest.param("elfpie_usaf", 0.795, marks=pytest.mark.slow),
-        pytest.param("thu_ring", 0.27, marks=pytest.mark.slow),
-        ("small_usaf", 0.55),
+        pytest.param("thu_ring", 0.275, marks=pytest.mark.slow),
+        ("small_usaf", 0.56),
     ],
 )
 def test_real_captures_predict_frames_that_were_left_out(data, name, least):
@@ -355,6 +355,13 @@ def test_a_real_capture_that_is_added_up_into_a_tenth_of_its_frames(data):
     for setup, least in ((capture.setup, (0.935, 0.81)), (full.setup, (0.97, 0.89))):  # as stored; without its gamma
         result = fpinv.solve(summed(replace(capture, setup=setup), 21), upsample=full.upsample)
         assert np.greater(ring_correlations(result, full), least).all()
+
+
+@pytest.mark.slow
+def test_direct_light_in_dark_patterns_does_not_throw_the_calibration(data):
+    result = fpinv.solve(summed(fpinv.load(data / "captures/elfpie_usaf"), 21), steps=0)
+    assert result.summary["check"]["unexplained"] < 0.2
+    assert abs(result.summary["calibration"]["rotation_deg"]) < 2
 
 
 @pytest.mark.slow

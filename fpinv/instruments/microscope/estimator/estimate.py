@@ -39,6 +39,7 @@ PIXELS_A_PRIOR = 10
 FIRST_SHARE = 0.03  # of what a first specimen leaves of a frame, that is taken for its variance
 LEAST_VARIANCE = 1e-7  # of a frame's level
 RELAXATIONS = (1.0, 0.3, 0.1)
+SPOILT = 0.01  # of the bright frames' level: the most that a sequential pass may add to their variance
 GRAZING, POINT_SIZE, LEAST_TRUST = 0.35, 0.008, 3e-3  # the first two are in pupil radii
 MANY_DARK, MOST_STRENGTHENED = 25, 1.9  # the last prior grows with the root of the dark frames beyond so many
 HALF_LIT = 1.06  # pupil radii
@@ -192,10 +193,14 @@ class Estimate:
         problem = Problem(
             self.misfit(grids, frames), resample(self.specimen.field(), grids.shape), self.settled, Effort(1)
         )
-        # Where a pixel's sum is dark but the light beside it is not, a whole correction can overshoot without end.
+        bright = self.frames(1)
+        kept, bearable = self.misfit(grids, bright), SPOILT * self.scene.levels[:, bright].nansum(1)
+        # Where a pixel's sum is dark but the light beside it is not, a whole correction can overshoot without end. And
+        # direct light that the setup does not foresee spoils the bright field.
         for relaxation in RELAXATIONS:
             field = Sequential(relaxation=relaxation, frames=new).improve(problem, monitor, 1)
-            if (squared_norm(field) < 2 * squared_norm(problem.guess)).all():
+            spoilt = (kept.frame_variances(field) - self.variances[:, bright]).nansum(1) > bearable
+            if ((squared_norm(field) < 2 * squared_norm(problem.guess)) & ~spoilt).all():
                 return replace(self, specimen=self.on(grids).moved_to(field))
         return self
 

@@ -78,10 +78,10 @@ def _unit_mistakes(capture: Capture, bright: int) -> list[str]:
 def _tried_mistakes(capture: Capture, facts: list[str]) -> list[str]:
     """What a brief calibration says. Adds to `facts` what is within the tolerances of a lab."""
     monitor, leds = Monitor(propagates_interrupts=True), capture.setup.microscope[1]
-    left, found = trial(capture, monitor)
+    (left, found), remedy = trial(capture, monitor), None
     if is_suspect(left, found):
         left = trial(capture, monitor, found)[0]
-        if remedy := best_remedy(capture, monitor, left, found):
+        if (remedy := best_remedy(capture, monitor, left, found)) and remedy.is_clear:
             return [str(remedy)]
     if left > UNEXPLAINED[1]:
         return [f"no microscope near the stated one fits these frames: {left:.0%} of their structure is left"]
@@ -103,7 +103,9 @@ def _tried_mistakes(capture: Capture, facts: list[str]) -> list[str]:
     )
     mistakes = scale_mistakes(capture.setup, said)
     if factor := unstated_exposure(model):
-        mistakes.append(
-            f"the dark field seems exposed {factor:.2g} times as long as stated; write exposures_ms under [frames]"
-        )
+        seems = f"the dark field seems exposed {factor:.2g} times as long as stated"
+        if remedy and remedy.leaves_exposure_right:
+            facts.append(f"{seems}, but {remedy.lines} explains that as well; solve allows for it")
+        else:
+            mistakes.append(f"{seems}; write exposures_ms under [frames]")
     return mistakes

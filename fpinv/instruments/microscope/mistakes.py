@@ -50,6 +50,14 @@ class Remedy:
         values = {key: f'"{value}"' if isinstance(value, str) else value for key, value in self.keys.items()}
         return f"{' and '.join(f'{key} = {value}' for key, value in values.items())} under [{self.table}]"
 
+    @property
+    def is_clear(self) -> bool:
+        return self.left < CLEARLY
+
+    @property
+    def leaves_exposure_right(self) -> bool:
+        return self.misexposure < math.log(SUSPECT_EXPOSURE)
+
     def __str__(self) -> str:
         return f"{self.cause}; write {self.lines}"
 
@@ -175,12 +183,12 @@ def is_suspect(left: float, found: Found) -> bool:
 
 
 def best_remedy(capture: Capture, monitor: Monitor, stated: float, found: Found) -> Remedy | None:
-    """The one, if any, whose `trial` leaves far less than the share that the `stated` setup's did, near `found`."""
+    """The one whose `trial` leaves least, if that is under the share that the `stated` setup's did near `found`."""
     tried = [_response_remedy(capture, monitor, stated, found)]
     if stated > GROSS / 2:  # a second fit hides much of a wrong geometry
         tried += [_tried(each, capture, monitor, stated) for each in _geometry_remedies(capture)]
-    clear = [each for each in tried if each and each.left < CLEARLY and not monitor.interrupted]
-    return min(clear, key=lambda each: each.left, default=None)
+    better = [each for each in tried if each and each.left < 1 and not monitor.interrupted]
+    return min(better, key=lambda each: each.left, default=None)
 
 
 def mend_order(capture: Capture) -> Capture:
@@ -196,7 +204,8 @@ def mend_by_trials(capture: Capture, plan: Plan) -> Capture:
     if not found.changed or monitor.interrupted or quick_look or not is_suspect(plan.unexplained(), found):
         return capture
     middle = at_one_wavelength(capture)
-    if not (remedy := best_remedy(middle, monitor, trial(middle, monitor, found)[0], found)):
+    remedy = best_remedy(middle, monitor, trial(middle, monitor, found)[0], found)
+    if not (remedy and remedy.is_clear):
         return capture
     return (
         remedy.applied(capture)

@@ -124,7 +124,9 @@ def test_exposures_that_are_not_stated(stain, factor, photons):
     assert error(result, stain) < 0.09
 
 
-@pytest.mark.parametrize(("values", "gamma"), [("amplitude", 1.45), ("intensity", 0.7)])
+@pytest.mark.parametrize(
+    ("values", "gamma"), [("amplitude", 1.45), pytest.param("intensity", 0.7, marks=pytest.mark.slow)]
+)
 def test_a_camera_s_gamma_is_found(stain, values, gamma):
     light = literal.counts(middle(TRUE.frames(stain)), 20_000, np.random.default_rng(0), 1, 0, 0).astype(np.float32)
     frames = light ** (gamma / 2 if values == "amplitude" else gamma)
@@ -183,6 +185,7 @@ def test_a_dark_level_under_a_bright_field_alone():
     assert result.amplitude[cell].mean() == pytest.approx(result.amplitude[~cell].mean(), rel=0.03)
 
 
+@pytest.mark.slow
 def test_half_discs_that_are_stated_by_their_shape():
     phase, dense = cell_phase(3), replace(STATED, grid=12, pitch_mm=1.9, defocus_um=40, whole_bins=False)
     sines, frames = dense.sines() @ [1, 1j], middle(dense.frames(np.exp(1j * phase)))

@@ -47,6 +47,7 @@ def test_mistakes(capture, change, line):
     assert line in mistake(capture, **change)
 
 
+@pytest.mark.slow
 def test_amplitudes_taken_for_intensities(capture):
     assert 'values = "amplitude"' in mistake(replace(capture, frames=np.sqrt((capture.frames - 100.0).clip(0))))
 

@@ -138,6 +138,7 @@ def test_a_dead_led_hot_pixels_and_saturation(lab, mended):
     assert error(result, lab[1]) < 1.3 * error(mended, lab[1])
 
 
+@pytest.mark.slow
 def test_defocus_far_past_where_epry_gives_up(pictures):
     field = literal.peer_field(pictures[0], pictures[1], 288)
     capture = fpinv.load(replace(SMALL, defocus_um=700).frames(field), microscope_setup())
@@ -146,6 +147,7 @@ def test_defocus_far_past_where_epry_gives_up(pictures):
     assert error(result, field) < 0.1 < 0.25 < error(fpinv.solve(capture, method="epry"), field)
 
 
+@pytest.mark.slow
 def test_epry_recovers_a_mild_aberration_that_gs_cannot(pictures):
     field = literal.peer_field(pictures[0], pictures[1], 192)
     capture = fpinv.load(replace(SMALL, astigmatism=0.8).frames(field), microscope_setup())

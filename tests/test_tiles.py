@@ -69,6 +69,7 @@ def test_a_symmetric_specimen_under_curved_light_is_not_taken_for_periodic(pictu
     assert literal.field_error(result.field, truth) < 0.2
 
 
+@pytest.mark.slow
 def test_curved_light_that_grazes_the_pupil_at_the_corners_leaves_them_flat():
     near = literal.Microscope(grid=5, height_mm=40, pitch_mm=1.2)
     field = literal.peer_field(data.camera() / 255, data.gravel() / 255, 1280)
@@ -171,6 +172,7 @@ def test_tiles_of_other_frames_are_never_reused(wide, tmp_path):
     assert len(list(tmp_path.iterdir())) == 8
 
 
+@pytest.mark.slow
 def test_two_processes_give_what_one_gives(wide, tmp_path):
     save_capture(wide[0], tmp_path, False)
     options = [

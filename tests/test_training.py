@@ -90,7 +90,7 @@ def test_the_generator_for_any_microscope(folder, tmp_path, slide):
     assert fpinv.solve(slide, "supervised", weights=tmp_path).summary["residual"] < 0.01
 
 
-@pytest.mark.parametrize("architecture", ["resnet", "densenet"])
+@pytest.mark.parametrize("architecture", ["resnet", pytest.param("densenet", marks=pytest.mark.slow)])
 def test_the_thesis_s_networks_keep_to_their_microscope(folder, tmp_path, slide, architecture):
     first, last = trained(
         ThesisRecipe(architecture, 48, slide.setup, 4),

@@ -63,6 +63,14 @@ def data():
     return Path(os.environ["FPINV_DATA"]).resolve()
 
 
+@pytest.fixture
+def two_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="session")
 def pictures():
     return list(samples.photographs(256).values())

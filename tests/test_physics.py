@@ -257,14 +257,7 @@ def test_the_poisson_likelihood_takes_opposite_cameras_apart():
 
 @pytest.mark.parametrize("norm", ["backward", "ortho", "forward"])
 @pytest.mark.parametrize("name", ["fft2", "ifft2"])
-def test_a_transform_of_2048_on_two_threads_is_scaled_once(name, norm):
-    image, threads = (
-        np.random.default_rng(0).random((2048, 2048), np.float32).astype(np.complex64),
-        torch.get_num_threads(),
-    )
-    torch.set_num_threads(2)
-    try:
-        found = getattr(fourier, name)(torch.from_numpy(image), norm=norm)
-    finally:
-        torch.set_num_threads(threads)
+def test_a_transform_of_2048_on_two_threads_is_scaled_once(name, norm, two_threads):
+    image = np.random.default_rng(0).random((2048, 2048), np.float32).astype(np.complex64)
+    found = getattr(fourier, name)(torch.from_numpy(image), norm=norm)
     assert np.allclose(found[:2, :2], getattr(np.fft, name)(image, norm=norm)[:2, :2], rtol=1e-2, atol=0)

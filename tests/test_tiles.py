@@ -101,14 +101,10 @@ def test_each_tile_finds_its_own_focus(pictures):
     assert np.linalg.norm(result.predict()[corner] - flat[corner]) < 0.05 * np.linalg.norm(flat[corner])
 
 
-def test_tiles_side_by_side_give_what_one_at_a_time_gives(wide, tiled):
-    threads, callers = torch.get_num_threads(), set()
-    torch.set_num_threads(2)
-    try:
-        result = fpinv.solve(wide[0], callback=lambda _: callers.add(threading.get_ident()), **OPTIONS)
-        assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(threads)
+def test_tiles_side_by_side_give_what_one_at_a_time_gives(wide, tiled, two_threads):
+    callers = set()
+    result = fpinv.solve(wide[0], callback=lambda _: callers.add(threading.get_ident()), **OPTIONS)
+    assert torch.get_num_threads() == 2
     assert callers == {threading.get_ident()}
     assert literal.field_error(result.field, tiled.field) < 0.01
 

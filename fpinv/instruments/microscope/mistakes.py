@@ -29,9 +29,9 @@ from fpinv.solvers.driver import Monitor
 
 ORDERS = ("rows", "columns", "snake", "spiral")
 SIDE_PX, TRIAL_PX, TRIAL_SHARE = 200, 64, 0.6
-# A calibration may rest on a mistake if it changes the dark field's exposure by more than this factor, or leaves more
-# than this share of the frames' structure.
-SUSPECT_EXPOSURE, GROSS = 1.6, 0.1
+# A calibration may rest on a mistake if it changes the dark field's exposure by more than this logarithm, or leaves
+# more than this share of the frames' structure.
+SUSPECT_MISEXPOSURE, GROSS = math.log(1.6), 0.1
 # A remedy is advised if it leaves less than the first share of the stated setup's, and applied below the second.
 CLEARLY, BEYOND_DOUBT = 0.6, 0.2
 
@@ -56,7 +56,7 @@ class Remedy:
 
     @property
     def leaves_exposure_right(self) -> bool:
-        return self.misexposure < math.log(SUSPECT_EXPOSURE)
+        return self.misexposure < SUSPECT_MISEXPOSURE
 
     def __str__(self) -> str:
         return f"{self.cause}; write {self.lines}"
@@ -138,7 +138,7 @@ def _response_remedy(capture: Capture, monitor: Monitor, stated: float, near: Fo
         between = replace(curved, keys={"gamma": round(span ** ((1 + step) / 2), 2)})
         best = min(middle, _tried(between, capture, monitor, stated, near), best, key=lambda each: each.left)
     # Less contrast makes a thick specimen easier to fit too, but it does not put the dark field's brightness right.
-    if _misexposure(near) - best.misexposure > math.log(SUSPECT_EXPOSURE):
+    if _misexposure(near) - best.misexposure > SUSPECT_MISEXPOSURE:
         return replace(best, enough=CLEARLY)
     return best if best.left < BEYOND_DOUBT else None
 
@@ -179,7 +179,7 @@ def _misexposure(found: Found) -> float:
 
 def is_suspect(left: float, found: Found) -> bool:
     """Whether a calibration that leaves that share may rest on a mistake."""
-    return left > GROSS or _misexposure(found) > math.log(SUSPECT_EXPOSURE)
+    return left > GROSS or _misexposure(found) > SUSPECT_MISEXPOSURE
 
 
 def best_remedy(capture: Capture, monitor: Monitor, stated: float, found: Found) -> Remedy | None:

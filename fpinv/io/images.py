@@ -149,6 +149,6 @@ def read_scene(image: Any) -> np.ndarray:
 
 def _image_pixels(image: Any) -> np.ndarray:
     pixels = _as_shown(Path(image)) if isinstance(image, str | Path) else colours_last(as_array(image))
-    if pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)) or pixels.dtype.kind not in NUMBERS:
+    if pixels.ndim < 2 or not pixels.size or pixels.shape[2:] not in ((), (3,)) or pixels.dtype.kind not in NUMBERS:
         raise InputError(f"an image must be numbers of shape (rows, columns[, 3]), not {pixels.dtype} {pixels.shape}")
     return pixels

@@ -165,7 +165,8 @@ class Misfit:
         if terms.shape[3] == 1:
             return intensities.add_(terms + TINY)
         down, across = self._cosines(terms.shape[3])
-        return intensities.add_((down.T @ terms.unflatten(3, (len(down), -1)) @ across).flatten(3))
+        rows = (down.T @ terms.unflatten(3, (len(down), -1))).expand(*intensities.shape[:3], -1, -1)
+        return intensities.view(-1, across.shape[1]).addmm_(rows.flatten(0, 3), across).view_as(intensities)
 
     def predicted(self, image: Tensor) -> Tensor:
         """The amplitudes (batch, channel, frames, samples) of an object (batch, channel, *shape)."""

@@ -47,15 +47,18 @@ def to_image(spectrum: Tensor) -> Tensor:
     return ifft2(ifftshift(spectrum, (-2, -1)), norm="forward")
 
 
-def resample(image: Tensor, shape: Size) -> Tensor:
-    """A complex image (..., rows, columns) on another grid over the same field of view."""
-    if image.shape[-2:] == shape:
-        return image
+def with_band(spectrum: Tensor, shape: Size) -> Tensor:
+    """A centred spectrum (..., rows, columns), cut or padded to `shape`."""
     padding = []
-    for old, new in zip(image.shape[:-3:-1], shape[::-1], strict=True):
+    for old, new in zip(spectrum.shape[:-3:-1], shape[::-1], strict=True):
         before = new // 2 - old // 2
         padding += [before, new - old - before]
-    return to_image(pad(to_spectrum(image), padding))
+    return pad(spectrum, padding)
+
+
+def resample(image: Tensor, shape: Size) -> Tensor:
+    """A complex image (..., rows, columns) on another grid over the same field of view."""
+    return image if image.shape[-2:] == shape else to_image(with_band(to_spectrum(image), shape))
 
 
 def extend_into_margin(image: Tensor, grid: Size) -> Tensor:

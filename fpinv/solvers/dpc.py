@@ -7,7 +7,8 @@ from torch import Tensor
 
 from fpinv.errors import InputError
 from fpinv.physics.misfit import Misfit
-from fpinv.physics.optics import Optics, extend_into_margin, mirror, power, resample, to_image, to_spectrum
+from fpinv.physics.optics import Optics, extend_into_margin, mirror, power, to_image, to_spectrum, with_band
+from fpinv.physics.specimen import transmission
 from fpinv.problem import Problem
 from fpinv.setup import Setup
 from fpinv.solvers import Method, Needs
@@ -31,7 +32,7 @@ class DPC(Method):
     @torch.no_grad()
     def step(self, problem: Problem, monitor: Monitor) -> Step:
         misfit, optics = problem.misfit, problem.misfit.optics
-        normal = problem.guess.new_zeros(5, *problem.shape)
+        normal = problem.guess.new_zeros(5, *problem.shape[:2], *optics.grid)  # the frames hold no finer detail
         level, count = torch.zeros_like(problem.guess.real[..., :1, :1]), 0
         for frame, alone in enumerate(torch.eye(optics.frames, device=problem.device)):
             windows = optics.detector.windows_of(slice(frame, frame + 1))
@@ -41,7 +42,8 @@ class DPC(Method):
             if not (direct.flatten() > LEAST_DIRECT * total).all():
                 continue
             contrast, mean = _contrast(misfit, frame)
-            absorption, phase = crossed + mirror(crossed).conj(), 1j * (crossed - mirror(crossed).conj())
+            crossed, opposite = (with_band(each, optics.grid) / direct for each in (crossed, mirror(crossed).conj()))
+            absorption, phase = crossed + opposite, 1j * (crossed - opposite)
             terms = (
                 (absorption, absorption),
                 (phase, phase),
@@ -54,29 +56,28 @@ class DPC(Method):
         a, b, shared, by_absorption, by_phase = normal
         a, b = a + self.absorption_weight + 1e-9, b + self.phase_weight + 1e-9
         spectra = torch.stack([b * by_absorption - shared * by_phase, a * by_phase - shared.conj() * by_absorption])
-        logarithm, delay = to_image(spectra / (a * b - power(shared))).real
-        field = torch.polar((level / max(count, 1)).sqrt() * logarithm.exp(), delay)
+        logarithm, delay = to_image(with_band(spectra / (a * b - power(shared)), optics.shape)).real
+        field = transmission(torch.cat([(level / max(count, 1)).sqrt() * logarithm.exp(), delay], 1))
         return Step(field * problem.guess.sgn(), 0)  # the guess carries the light's own phase
 
 
 def _transfer(optics: Optics, windows: slice, shares: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
-    """How each frequency of a field `like` this one (batch, 1, *shape) beats with a frame's direct light, as a share
-    of that light (batch, 1, 1, 1), which is returned too. Its `windows` have `shares` (batch, windows) of it."""
+    """How each frequency of a field `like` this one (batch, 1, *shape) beats with a frame's direct light, and that
+    light (batch, 1, 1, 1). Its `windows` have `shares` (batch, windows) of it."""
     crossed, pupils = torch.zeros_like(like), optics.pupils[:, None, windows]
     middle = (..., optics.shape[0] // 2, optics.shape[1] // 2)
     crossed[middle] = 1
     passed = (optics.crop(crossed, windows) * pupils).sum((3, 4), keepdim=True)
     optics.add(crossed.zero_(), windows, pupils * passed.conj() * shares[:, None, :, None, None])
-    direct = crossed[middle].real[..., None, None]
-    return crossed / direct.clamp_min(1e-12), direct
+    return crossed, crossed[middle].real[..., None, None]
 
 
 def _contrast(misfit: Misfit, frame: int) -> tuple[Tensor, Tensor]:
-    """The spectrum (batch, 1, *shape) of a frame over its mean, less 1, and that mean (batch, 1, 1, 1)."""
+    """The spectrum (batch, 1, *grid) of a frame over its mean, less 1, and that mean (batch, 1, 1, 1)."""
     optics, light = misfit.optics, misfit.data.amplitudes[:, :, frame : frame + 1].square()
     light = light - misfit.lit(torch.zeros_like(light), slice(frame, frame + 1))
     weights = misfit.data.weights[:, :, frame : frame + 1].expand_as(light)
     weights = weights / weights.mean(3, keepdim=True).clamp_min(1e-12)
     mean = (light * weights).mean(3, keepdim=True).clamp_min(1e-12)
     image = (weights * (light / mean - 1)).view(len(light), 1, *optics.frame)
-    return to_spectrum(resample(extend_into_margin(image, optics.grid), optics.shape)), mean
+    return to_spectrum(extend_into_margin(image, optics.grid)), mean

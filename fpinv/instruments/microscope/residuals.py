@@ -24,16 +24,17 @@ class Residuals:
         optics, data, parts = misfit.optics, misfit.data, []
         for run, light in optics.intensity_runs(field):
             predicted = misfit.lit(light, run)[:, 0].clamp_min_(0).sqrt_()
-            seen = (data.weights[:, 0, run] > 0).expand_as(predicted).unflatten(2, optics.frame).float()
             measured = data.amplitudes[:, 0, run].unflatten(2, optics.frame)
-            errors, samples = (predicted.view_as(measured) - measured) * seen, seen.sum((2, 3))
-            centred = (measured - ((measured * seen).sum((2, 3)) / samples)[..., None, None]) * seen
-            pairs = _with_neighbours(seen)
-            means = [
-                errors.square().sum((2, 3)) / samples,
-                _with_neighbours(errors) / pairs,
-                _with_neighbours(centred) / pairs,
-            ]
+            errors, seen = predicted.view_as(measured).sub_(measured), (data.weights[:, 0, run] > 0).float()
+            if seen.shape[2] == 1:  # whole frames
+                centred, (rows, columns) = measured - measured.mean((2, 3), keepdim=True), optics.frame
+                samples, pairs = (seen[..., 0] * each for each in (rows * columns, 2 * rows * columns - rows - columns))
+            else:
+                seen = seen.view_as(measured)
+                errors, samples, pairs = errors.mul_(seen), seen.sum((2, 3)), _with_neighbours(seen)
+                centred = (measured - ((measured * seen).sum((2, 3)) / samples)[..., None, None]) * seen
+            sums = torch.stack([errors.square().sum((2, 3)), _with_neighbours(errors), _with_neighbours(centred)])
+            means = (sums / torch.stack([samples, pairs, pairs])).where(samples > 0, torch.nan)
             parts.append(torch.stack([*means, pairs]))
         values = torch.cat(parts, 2)
         return cls(*values.new_full((*values.shape[:2], count), torch.nan).index_copy_(2, frames, values))

@@ -164,6 +164,7 @@ class Estimate:
         """Of `frames` (count,), with each pixel at a weight of 1."""
         optics = self.optics(grids, frames, windows)
         light, least = background(self.scene, self.flaws)[:, frames], self.scene.floor[:, frames] / 2
+        light = light if light[..., 1:].any() else light[..., :1]
         return Misfit(optics, self.scene.measurements(frames), light, self.scene.likelihood, least=least)
 
     def intensities(self, frames: Tensor) -> Tensor:

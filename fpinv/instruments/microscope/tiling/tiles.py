@@ -26,9 +26,9 @@ from fpinv.physics.leds import MicroscopeModel
 from fpinv.result import Result, StopReason
 
 WHOLE_UP_TO_PX = 500
-TILE_PX, OVERLAP_PX = 320, 56
+TILE_PX, OVERLAP_PX = 320, 40
 MARGIN_PX = (28, 48)  # the least and the most: a tile takes what the grid of GRID_PX leaves
-GRID_PX = 336
+GRID_PX = 320
 BYTES_PER_PIXEL = 80  # of GPU memory, for each of a tile's pixels under each LED
 MAX_WORKERS = 2  # tiles solved side by side on a CPU; each takes about 1 GB
 

@@ -1,12 +1,14 @@
 """Every figure of docs/performance.md, beside its reference from the same run, as Markdown tables."""
 
 import argparse
+import compileall
 import os
 import platform
 from pathlib import Path
 
 import torch
 
+import fpinv
 from benchmarks import cameras, dpc, fleet, misfit, peers, scaling, sensor, series, solvers, tools
 
 SECTIONS = {
@@ -24,6 +26,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"no section is called {unknown.pop()}")
 
+compileall.compile_dir(Path(fpinv.__file__).parent, quiet=1)  # as pip has done for the peers
 device = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{platform.machine()} CPU"
 cores = torch.get_num_threads()
 print(f"{device}, {cores} cores, PyTorch {torch.__version__}")

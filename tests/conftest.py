@@ -37,6 +37,20 @@ TORCHRUN = [
 SMALL_CAMERAS = {"frames": {"values": "amplitude"}, "cameras": {"grid": [9, 9], "aperture_px": 9.4, "overlap": 0.702}}
 
 
+class Smooth(fpinv.Prior):
+    weight, warm_start = 1e-3, False
+
+    def __init__(self, problem):
+        super().__init__()
+        self.image = torch.nn.Parameter(problem.guess.clone())
+
+    def forward(self):
+        return self.image
+
+    def penalty(self):
+        return self.weight * self.image.diff().abs().sum((1, 2, 3))
+
+
 def microscope_setup(grid=7, **leds):
     return {**literal.THESIS, "leds": {**literal.THESIS["leds"], "grid": [grid, grid], **leds}}
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from conftest import Smooth
 from pretend_gpu import pretended
 
 import fpinv
@@ -30,15 +31,8 @@ def test_a_lab_s_capture_keeps_to_its_device(pictures, monkeypatch, frames, opti
     ],
 )
 def test_the_pretence_finds_faults(grey, monkeypatch, penalty, fault):
-    class Faulty(fpinv.Prior):
-        capturable, optimiser, warm_start = True, "lbfgs", False
-
-        def __init__(self, problem):
-            super().__init__()
-            self.image = torch.nn.Parameter(problem.guess.clone())
-
-        def forward(self):
-            return self.image
+    class Faulty(Smooth):
+        capturable, optimiser = True, "lbfgs"
 
         def penalty(self):
             return penalty(self.image)

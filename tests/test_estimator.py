@@ -114,7 +114,7 @@ def test_frames_that_alias(stain):
     assert error(result, stain) < 0.1
 
 
-@pytest.mark.parametrize(("factor", "photons"), [(10, 3000), (0.2, 40_000)])
+@pytest.mark.parametrize(("factor", "photons"), [(10, 3000), pytest.param(0.2, 40_000, marks=pytest.mark.slow)])
 def test_exposures_that_are_not_stated(stain, factor, photons):
     times = np.where(np.hypot(*STATED.sines().T) < 0.061, 1, factor)[:, None, None]
     result = solve(fpinv.load(counts(middle(TRUE.frames(stain)) * times, photons), STATED.setup()))
@@ -165,6 +165,7 @@ def test_an_aperture_that_is_far_smaller_than_stated(stain):
     assert result.summary["calibration"]["na"] == pytest.approx(0.04, rel=0.05)
 
 
+@pytest.mark.slow
 def test_intensities_that_were_called_amplitudes_are_mended(stain):
     capture = capture_of(stain)
     result = solve(replace(capture, setup=capture.setup.changed(frames={"values": "amplitude"})))

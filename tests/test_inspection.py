@@ -39,7 +39,7 @@ def test_what_calibration_mends_is_no_mistake(capture):
         ({"leds": {"height_mm": 20}}, "height_mm = 200"),
         pytest.param({"optics": {"pixel_um": 3.25}}, "pixel_um = 6.", marks=pytest.mark.slow),
         pytest.param({"optics": {"pixel_um": 13}}, "pixel_um", marks=pytest.mark.slow),
-        ({"frames": {"values": "amplitude"}}, 'values = "intensity"'),
+        pytest.param({"frames": {"values": "amplitude"}}, 'values = "intensity"', marks=pytest.mark.slow),
     ],
     ids=str,
 )

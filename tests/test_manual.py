@@ -31,6 +31,7 @@ from fpinv.training.recipes import DenoiserRecipe
 
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests/stored"
+LONG_EXAMPLES = ("01", "03", "04")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,13 @@ def test_every_key_of_the_setup_is_in_the_manual():
     assert all(f"`{key}`" in page for table in (Frames, Cameras, Lens, Leds) for key in table.model_fields)
 
 
-@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "example",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * path.stem.startswith(LONG_EXAMPLES))
+        for path in sorted((ROOT / "examples").glob("*.py"))
+    ],
+)
 def test_an_example_ends_in_a_figure(example, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [str(example)])

@@ -165,7 +165,10 @@ def test_gs_equals_the_literal_sequential_method(slide):
     assert error(fpinv.solve(slide, method="gs", steps=4), expected) < 0.03
 
 
-@pytest.mark.parametrize(("prior", "gain"), [("auto", 3), ("denoiser", 3), ("supervised", 3), ("glow", 2), ("dip", 2)])
+@pytest.mark.parametrize(
+    ("prior", "gain"),
+    [("auto", 3), ("denoiser", 3), ("supervised", 3), ("glow", 2), pytest.param("dip", 2, marks=pytest.mark.slow)],
+)
 def test_priors_beat_epry_with_few_photons(slide, prior, gain):
     capture = fpinv.load(literal.counts(slide.frames, 100, np.random.default_rng(0), 2, 100, 1), microscope_setup())
     result = fpinv.solve(capture, prior, steps={"dip": 60, "glow": 10, "denoiser": 6}.get(prior), calibrate=False)
@@ -398,7 +401,9 @@ def test_a_setup_that_does_not_fit_is_not_passed_off_as_a_result(slide):
     assert "fits the frames poorly" in fpinv.solve(replace(slide, frames=shuffled), steps=2).summary["notes"][0]
 
 
-@pytest.mark.parametrize("kept", [0, 1], ids=["four bright frames", "one bright frame"])
+@pytest.mark.parametrize(
+    "kept", [0, pytest.param(1, marks=pytest.mark.slow)], ids=["four bright frames", "one bright frame"]
+)
 def test_calibration_with_every_other_led(pictures, kept):
     mosaic = [np.block([[a, b], [b, a]]) for a, b in (pictures[:2], pictures[1:])]
     frames, _ = literal.flawed(*mosaic, seed=1, grid=11)

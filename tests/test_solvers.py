@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import SMALL_CAMERAS, psnr
+from conftest import SMALL_CAMERAS, Smooth, psnr
 from scipy.ndimage import gaussian_filter
 
 import fpinv
@@ -20,20 +20,6 @@ from fpinv.solvers.kicks import Kicks
 from fpinv.solvers.lbfgs import BatchedLBFGS
 
 CHOICES = [{"prior": name} for name in ("tv", "glow", "denoiser", "dip")] + [{"method": "copram"}]
-
-
-class Smooth(fpinv.Prior):
-    weight, warm_start = 1e-3, False
-
-    def __init__(self, problem):
-        super().__init__()
-        self.image = torch.nn.Parameter(problem.guess.clone())
-
-    def forward(self):
-        return self.image
-
-    def penalty(self):
-        return self.weight * self.image.diff().abs().sum((1, 2, 3))
 
 
 def test_lbfgs_solves_each_item_of_a_batch():
@@ -118,7 +104,7 @@ def test_priors_beat_no_prior_under_noise_at_an_odd_size(prior):
     assert fpinv.solve(capture, prior, steps=40).summary["psnr"] > fpinv.solve(capture, "none").summary["psnr"] + 1.5
 
 
-@pytest.mark.parametrize("prior", ["dip", "decoder"])
+@pytest.mark.parametrize("prior", [pytest.param("dip", marks=pytest.mark.slow), "decoder"])
 def test_a_network_alone_beats_its_start_and_stops_before_it_fits_the_noise(prior):
     """In the mean over images: on one so small, the noise and the processor's rounding decide half a decibel."""
     captures = [fpinv.simulate(each, SMALL_CAMERAS, ratio=0.2, noise=0.1) for each in samples.photographs(32).values()]

@@ -78,6 +78,7 @@ def test_curved_light_that_grazes_the_pupil_at_the_corners_leaves_them_flat():
     assert literal.field_error(result.field, field[256:-256, 256:-256], border=0) < 0.1
 
 
+@pytest.mark.slow
 def test_a_panel_that_was_calibrated_off_the_middle_is_reported_from_there(pictures):
     field = np.ones((256, 768), complex)
     field[:, :256] = literal.peer_field(pictures[0], pictures[1] / 2, 256)

@@ -138,6 +138,7 @@ def test_a_killed_run_goes_on_from_its_checkpoint(tiles, tmp_path, monkeypatch):
         train(DenoiserRecipe(1, 8, 4), tiles, tmp_path, Budget(5), CPU)
 
 
+@pytest.mark.slow
 def test_two_processes_train_together(folder, tmp_path):
     options = [
         "--patches",

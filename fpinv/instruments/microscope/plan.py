@@ -7,13 +7,12 @@ from fpinv.capture import Capture
 from fpinv.errors import InputError
 from fpinv.instruments.microscope.calibration.choice import Search, even_light
 from fpinv.instruments.microscope.calibration.field_map import FieldMap
-from fpinv.instruments.microscope.calibration.search import Found, margin_for, widen
+from fpinv.instruments.microscope.calibration.search import Found, fit_bright_field, margin_for, widen
 from fpinv.instruments.microscope.calibration.wavefront import with_wavefront
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT
-from fpinv.instruments.microscope.estimator.opening import opened
-from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, Schedule
+from fpinv.instruments.microscope.estimator.schedule import NEAR, Schedule
 from fpinv.instruments.microscope.geometry import faults
 from fpinv.instruments.microscope.residuals import Residuals
 from fpinv.job import Job
@@ -69,8 +68,7 @@ class Plan:
         if job.options.init is not None:
             estimate = Estimate.first(scene, model, margin, light)
         else:
-            estimate = opened(scene, model, margin, light, LIGHT, schedule, job.monitor)
-            estimate = schedule.run(estimate, INNER[:1], self.search.light, job.monitor)
+            estimate = fit_bright_field(scene, model, self.search.light, schedule, job.monitor, light, margin)
             if "curvature" in self.search.light and self.found.changed:
                 estimate = with_wavefront(estimate, self.cleaner.capture.setup.microscope[1].height_mm, job.monitor)
             estimate = widen(estimate, LIGHT, schedule, job.monitor)

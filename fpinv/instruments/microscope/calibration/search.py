@@ -90,10 +90,22 @@ def fit_specimen(
     margin: int = MARGIN_PX,
 ) -> Estimate:
     """Under a microscope that is known but for the `free` flaws, which start from `flaws`."""
-    estimate = opened(scene, model, margin, flaws, LIGHT, schedule, monitor)
-    estimate = schedule.run(estimate, INNER[:1], free, monitor)
+    estimate = fit_bright_field(scene, model, free, schedule, monitor, flaws, margin)
     # Large frames' bright field has settled the pupil by now, and holding it spares a third of each later step.
     return widen(estimate, LIGHT if schedule.large else free, schedule, monitor)
+
+
+def fit_bright_field(
+    scene: Scene,
+    model: MicroscopeModel,
+    free: Collection[str],
+    schedule: Schedule,
+    monitor: Monitor,
+    flaws: Flaws | None,
+    margin: int,
+) -> Estimate:
+    """The first half of `fit_specimen`."""
+    return schedule.run(opened(scene, model, margin, flaws, LIGHT, schedule, monitor), INNER[:1], free, monitor)
 
 
 def widen(estimate: Estimate, free: Collection[str], schedule: Schedule, monitor: Monitor) -> Estimate:

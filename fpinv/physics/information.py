@@ -18,7 +18,7 @@ from fpinv.physics.optics import Size, power
 
 SIGNS = 2**20 + 7
 SMOOTHING_BINS = 2.0
-DRAWS, DRAWN_PIXELS = 3, 2**19  # a larger specimen has more frequencies to average over, and gets fewer draws
+DRAWS, DRAWN_PIXELS = 3, 2**19  # a larger specimen can afford fewer draws
 
 
 @cache
@@ -51,7 +51,9 @@ def probe(loss: Callable[[Tensor], Tensor], planes: Tensor, low: float, *others:
     The specimen's is for each frequency (batch, 3, rows, columns // 2 + 1): that on the amplitude, that on the phase,
     and what they share. Neighbours are averaged, but for the fall of the phase's below `low` cycles a pixel.
     """
-    leaf, count = planes.detach().requires_grad_(), max(1, min(DRAWS, round(DRAWN_PIXELS / planes[0, 0].numel())))
+    # Each of the others has no neighbours to be averaged with, and so needs several draws.
+    count = max(1, min(DRAWS, round(DRAWN_PIXELS / planes[0, 0].numel()))) if others else 1
+    leaf = planes.detach().requires_grad_()
     with torch.enable_grad():
         draws = [torch.autograd.grad(loss(leaf).sum(), (leaf, *others), materialize_grads=True) for _ in range(count)]
     by_planes, *by_others = zip(*draws, strict=True)

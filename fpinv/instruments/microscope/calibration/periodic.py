@@ -18,7 +18,7 @@ from fpinv.solvers.driver import Monitor
 
 EXPLAINED = 2e-3  # a stated microscope that leaves less of the frames' structure than this needs no calibration
 QUIET = 2e-3  # frames whose noise is less than this share of their structure need no prior
-FREE_STEPS, ROUNDS, ROUND_STEPS = 36, 8, 20
+FREE_STEPS, ROUNDS, ROUND_STEPS = 30, 8, 20
 FALLING = 0.85  # a fit goes on while each round leaves less than this share of what the last one did
 HANDICAP = 0.02  # nats a sample by which a changed microscope must beat the stated one
 
@@ -53,7 +53,7 @@ def _fit_freely(
     whether they are quiet."""
     first, problem = with_sharp_edge(first, guess, monitor, schedule.share > 0.5)
     frames, left, noise = first.frames(OVERLAPPING), 1.0, 1.0
-    steps = round(FREE_STEPS * schedule.share**1.5) if guess is None else 0
+    steps = round(FREE_STEPS * schedule.share) if guess is None else 0
     for _ in range(ROUNDS):
         problem, steps = descended(problem, steps, monitor), ROUND_STEPS
         residuals = Residuals.of(problem.misfit, problem.guess, frames, len(first.stated.patterns.lit))

@@ -154,12 +154,11 @@ def align(
         start[row, 5] = searched[(scores - DEFOCUS_PULL / spectra.signal * searched**2).argmax()]
     moves = torch.zeros_like(start, requires_grad=True)
     for edge in EDGE_WIDTHS:
-        some = None if edge == EDGE_WIDTHS[-1] else samples
         optimiser = BatchedLBFGS([moves], STEPS)
         for _ in range(STEPS):
             with torch.enable_grad():
                 pull = PULL / spectra.signal**2 * moves.square().sum(1)
-                loss = 20 * (1 - explained(sines, start + moves * units, edge, some) + pull)
+                loss = 20 * (1 - explained(sines, start + moves * units, edge) + pull)
                 optimiser.step(loss.detach(), torch.autograd.grad(loss.sum(), moves))
         optimiser.settle()
     quadratic, norms = [DEFOCUS, *ASTIGMATISM[::-1]], torch.tensor([12.0, 6, 6]).sqrt()

@@ -11,8 +11,11 @@ import fpinv
 from benchmarks import literal
 from fpinv.devices import CPU
 from fpinv.instruments.microscope.cleaning import Cleaner
+from fpinv.instruments.microscope.estimator.estimate import Estimate
+from fpinv.instruments.microscope.estimator.flaws import LIGHT
 from fpinv.instruments.microscope.levelling import surface_of, thumbnail
 from fpinv.physics.leds import MicroscopeModel
+from fpinv.solvers.driver import Monitor
 
 STATED = literal.Microscope(grid=5, upsample=3)
 TRUE = replace(STATED, offset_mm=(0.7, -0.5), rotation_deg=1.5, defocus_um=120, whole_bins=False)
@@ -141,6 +144,17 @@ def test_a_stated_dark_level_under_amplitudes_is_predicted_as_stored(stain, morn
     setup = STATED.setup() | {"frames": {"values": "amplitude", "dark_counts": 20}}
     result = solve(fpinv.load(frames, setup), calibration=morning, steps=2)
     assert result.predict().mean((1, 2)) == pytest.approx(frames.mean((1, 2)), rel=0.08)
+
+
+def test_new_frames_come_in_under_the_light_s_latest_curvature(stain):
+    """A stale one would put a wrapped bowl into the specimen's phase."""
+    capture, monitor = capture_of(stain, STATED), Monitor()
+    first = Estimate.first(Cleaner.of(capture).scene([None], CPU), MicroscopeModel.of(capture.setup, CPU), 16)
+    bent = first.refine(1, 6, LIGHT, monitor).changed(curvature=torch.tensor([2e-5]))
+    widened = bent.extend_spectrum(2, monitor)
+    assert widened.specimen.shape > bent.specimen.shape
+    before, after = (thumbnail(each.seen()[0])[1] for each in (bent, widened))
+    assert (after - before).abs().mean() < 0.05
 
 
 def test_point_like_pixels_are_found_to_be(morning):

@@ -191,9 +191,8 @@ class Estimate:
         if not new or unfitted.all() or monitor.interrupted:
             return self
         grids = self.grids(frames)
-        problem = Problem(
-            self.misfit(grids, frames), resample(self.specimen.field(), grids.shape), self.settled, Effort(1)
-        )
+        lit = self.on(replace(grids, shape=self.specimen.shape)).field()  # the curvature may have changed since its fit
+        problem = Problem(self.misfit(grids, frames), resample(lit, grids.shape), self.settled, Effort(1))
         bright = self.frames(1)
         kept, bearable = self.misfit(grids, bright), SPOILT * self.scene.levels[:, bright].nansum(1)
         # Where a pixel's sum is dark but the light beside it is not, a whole correction can overshoot without end. And

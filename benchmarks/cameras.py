@@ -1,12 +1,9 @@
 """Whole solves of a camera array at their defaults, in processor time, beside Adam on the literal equation."""
 
-import math
 import time
 
-import torch
-
 import fpinv
-from benchmarks.measuring import Race, heading, psnr, row
+from benchmarks.measuring import heading, psnr, row
 from benchmarks.plain import adam, truth_of
 from fpinv.io.images import image_files
 from fpinv.methods import METHODS
@@ -18,9 +15,7 @@ REFERENCE_STEPS = 60
 def reference(capture):
     """Its best PSNR, which it is allowed to pick by the truth."""
     truth = truth_of(capture)
-    race, image = Race(lambda image: psnr(image, truth), math.inf), torch.full_like(truth, 0.5, requires_grad=True)
-    adam(capture, lambda: image, [image], 0.05, race, REFERENCE_STEPS)
-    return race.best
+    return max(psnr(image, truth) for image in adam(capture, 0.05, REFERENCE_STEPS))
 
 
 def timed(function, *arguments, **options):

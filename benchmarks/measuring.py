@@ -11,8 +11,6 @@ from typing import NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import fpinv
-
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
 
@@ -65,33 +63,6 @@ def seconds(function, repeats=1):
     return statistics.median(spans)
 
 
-class Race:
-    """A clock that stands still while an estimate is scored, and notes when the score first reaches `goal`."""
-
-    def __init__(self, score, goal):
-        self.score, self.goal, self.best, self.reached, self.started = score, goal, -math.inf, math.inf, now()
-
-    def restart(self):
-        self.started = now()
-
-    def elapsed(self):
-        return now() - self.started
-
-    def look(self, estimate):
-        """Returns whether the goal has been reached."""
-        if self.reached == math.inf:
-            elapsed = self.elapsed()
-            self.best = max(self.best, self.score(estimate))
-            self.reached = elapsed if self.best >= self.goal else math.inf
-            self.started = now() - elapsed
-        return self.reached < math.inf
-
-    def solve(self, capture, **options):
-        """Ends the solve at the goal."""
-        self.restart()
-        fpinv.solve(capture, callback=lambda progress: self.look(progress.estimate), **options)
-
-
 class _Kernels(TorchDispatchMode):
     seconds = 0.0
 
@@ -128,10 +99,10 @@ def heading(*names):
 
 
 def _text(cell):
-    """Numbers get three digits; one that is infinite was never reached, and NaN was not measured."""
+    """Numbers get three digits; NaN was not measured."""
     if not isinstance(cell, float):
         return str(cell)
-    return "never" if math.isinf(cell) else "" if math.isnan(cell) else f"{cell:.3g}"
+    return "" if math.isnan(cell) else f"{cell:.3g}"
 
 
 def row(*cells):

@@ -22,14 +22,12 @@ def truth_of(capture):
     return channels_first(capture.truth).to(DEVICE)
 
 
-def adam(capture, generate, parameters, rate, race, steps):
-    """Until the race is won, or the steps are spent."""
-    loss, optimiser = literal_loss(capture), torch.optim.Adam(parameters, rate)
-    race.restart()
+def adam(capture, rate, steps):
+    """The image after each step, from an even grey."""
+    image = torch.full_like(truth_of(capture), 0.5, requires_grad=True)
+    loss, optimiser = literal_loss(capture), torch.optim.Adam([image], rate)
     for _ in range(steps):
         optimiser.zero_grad()
-        image = generate()
         loss(image).backward()
         optimiser.step()
-        if race.look(image):
-            break
+        yield image

@@ -22,6 +22,7 @@ FLOOR_IN_READ_NOISES = 3  # added before the root is taken, which evens out the 
 SAMPLE_SIDE = 480  # levels are estimated on frames up to this side, and on half of it for larger ones
 JOINED = 0.3  # of the correlation of neighbouring lines, that opposite edges of periodic frames exceed
 BARELY_JOINED = 0.11  # and that either pair alone does: a strong phase weakens it
+FLAT = 1e-5  # of a line's level
 QUIET, SIGNIFICANT = 1.25, 4.0
 FLOOR_SHARE = 0.01  # and this share of a frame's mean, for what the model lacks
 DEAD_SHARE = 0.03  # of the light of its dimmest neighbour
@@ -129,7 +130,8 @@ def _wraps_round(frames: Tensor) -> bool:
         lines = lines[:, [-2, -1, 0, 1]]
         sums, counts = (avg_pool1d(each, 5, 1, 2) for each in (lines.nan_to_num(0), (~lines.isnan()).float()))
         detail = lines - sums / counts
-        detail = detail / detail.square().nanmean((1, 2), keepdim=True).sqrt()
+        # Lines that caught no photon have only rounding errors, which are all alike.
+        detail = detail / (detail.square() + (FLAT * lines) ** 2).nanmean((1, 2), keepdim=True).sqrt()
         products = (detail[:, 1:] * detail[:, :-1]).clamp(-4, 4)
         across.append(products[:, 1].flatten())
         beside.append(products[:, ::2].nanmean())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from fpinv.instruments.microscope.cleaning import FLOOR_IN_READ_NOISES
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.physics.misfit import Misfit
 
@@ -17,6 +18,7 @@ class Residuals:
     shared: Tensor  # its product with its neighbour's
     structure: Tensor  # the same of the frame itself, about its mean
     pairs: Tensor  # how many neighbours were measured
+    noise: Tensor  # the variance that the sensor's read noise, or its whole counts, alone would leave
 
     @classmethod
     def of(cls, misfit: Misfit, field: Tensor, frames: Tensor, count: int) -> "Residuals":
@@ -35,7 +37,9 @@ class Residuals:
                 centred = (measured - ((measured * seen).sum((2, 3)) / samples)[..., None, None]) * seen
             sums = torch.stack([errors.square().sum((2, 3)), _with_neighbours(errors), _with_neighbours(centred)])
             means = (sums / torch.stack([samples, pairs, pairs])).where(samples > 0, torch.nan)
-            parts.append(torch.stack([*means, pairs]))
+            floor = 0.0 if misfit.least is None else 2 * misfit.least[:, run]
+            level = measured.square().sum((2, 3)) / samples
+            parts.append(torch.stack([*means, pairs, (floor / FLOOR_IN_READ_NOISES) ** 2 / (4 * level)]))
         values = torch.cat(parts, 2)
         return cls(*values.new_full((*values.shape[:2], count), torch.nan).index_copy_(2, frames, values))
 
@@ -51,7 +55,7 @@ class Residuals:
     def unexplained(self) -> tuple[float, float]:
         """The share of the frames' structure that is left, and its standard error. Frames count alike, but for those
         that show little beside their noise."""
-        weights = (self.pairs / (self.structure.clamp_min(0) + self.variances)).nan_to_num(0, 0)
+        weights = (self.pairs / (self.structure.clamp_min(0) + self.variances.fmax(self.noise))).nan_to_num(0, 0)
         whole = (weights * self.structure).nansum().clamp_min(1e-30)
         error = ((weights * self.variances) ** 2 / self.pairs).nansum().sqrt()
         return float((weights * self.shared).nansum() / whole), float(error / whole)

@@ -1,6 +1,6 @@
 """From finished tiles to one result."""
 
-from dataclasses import astuple, replace
+from dataclasses import astuple, fields, replace
 
 import torch
 from torch import Tensor
@@ -78,7 +78,7 @@ def _together(tiles: list[Tile], finished: bool, frames: int) -> Record:
     if not tiles:
         blank, zero = torch.full((1, frames), torch.nan), torch.zeros(())
         return Record(
-            Residuals(blank, blank, blank, blank), zero, zero, blank[0], torch.zeros(0), StopReason.INTERRUPTED
+            Residuals(*[blank] * len(fields(Residuals))), zero, zero, blank[0], torch.zeros(0), StopReason.INTERRUPTED
         )
     residuals, noise, guessed, trust = (
         torch.stack([tile[name] for tile in tiles]) for name in ("residuals", "noise", "guessed", "trust")

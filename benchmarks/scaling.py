@@ -40,7 +40,8 @@ def measure(arguments):
     def slide(side, grid=15):
         microscope = literal.Microscope(grid=grid)
         frames = microscope.frames(literal.peer_field(a, b, 4 * side))
-        return fpinv.load(literal.counts(frames, 5000, np.random.default_rng(0)), microscope.setup())
+        setup = fpinv.Setup.of(microscope.setup()).changed(frames={"periodic": False})  # so that each is calibrated
+        return fpinv.load(literal.counts(frames, 5000, np.random.default_rng(0)), setup)
 
     pairs = {
         "camera array: 162 to 512 a side": ((cameras(162),), (cameras(512),)),

@@ -167,6 +167,25 @@ def test_frames_that_join_along_one_axis_only_are_not_periodic(stain):
         assert Cleaner.of(fpinv.load(counts(part), STATED.setup())).scene([None], CPU).periodic == periodic
 
 
+@pytest.fixture(scope="module")
+def starved(pictures):
+    """A smooth field, in the unit of its counts, and a capture whose outer frames caught hardly a photon."""
+    field = 15 * literal.peer_field(*(ndimage.gaussian_filter(each, 1) for each in pictures[:2]), 512)
+    frames = literal.counts(literal.Microscope().frames(field), 1, np.random.default_rng(0))
+    return field, fpinv.load(frames, literal.THESIS)
+
+
+def test_frames_with_hardly_a_photon_do_not_hide_a_period(starved):
+    assert Cleaner.of(starved[1]).scene([None], CPU).periodic
+
+
+def test_frames_with_hardly_a_photon_do_not_fail_a_good_result(starved):
+    field, capture = starved
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=field.shape), 0.5)
+    result = fpinv.solve(capture, "none", init=field + 1.5 * grain, steps=0, calibrate=False, upsample=4)
+    assert result.summary["check"]["unexplained"] < 0.05
+
+
 def test_a_stain_under_one_bright_led_is_not_taken_for_clear(stain):
     wide = {"pitch_mm": 12}
     result = solve(capture_of(stain, replace(TRUE, **wide), replace(STATED, **wide)))

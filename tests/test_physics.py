@@ -13,6 +13,7 @@ import fpinv
 from benchmarks import literal
 from fpinv.physics import fourier, pupil
 from fpinv.physics.cameras import camera_misfit, camera_noise, camera_optics
+from fpinv.physics.detector import Detector, pixel_apertures
 from fpinv.physics.leds import Edge, Grids, MicroscopeModel
 from fpinv.physics.misfit import Measurements, Misfit, amplitude, cosines, poisson
 from fpinv.physics.optics import resample, to_image, to_spectrum
@@ -148,6 +149,23 @@ def test_pixels_sum_the_light_over_their_area(binned):
     expected = np.fft.ifft2(np.fft.fft2(fine) * cycles[:, None] * cycles).real[:, ::binned, ::binned]
     setup = Setup.of(microscope_setup(3)).changed(optics={"pixel_um": 6.5 * binned / 3, "pixel_fill": 1})
     assert relative(fpinv.simulate(field, setup, upsample=binned).frames, expected) < 1e-3
+
+
+@pytest.mark.parametrize(("pixels", "period", "samples"), [(292, 320, 320), (250, 250, 360), (280, 336, 252)])
+def test_a_wide_frame_s_pixels_read_only_the_samples_near_them(pixels, period, samples):
+    fill, cycles = torch.tensor([0.9, 0.6]), np.fft.fftfreq(samples, 1 / samples)
+    matrix, band = pixel_apertures(fill, pixels, period, samples)
+    detector = Detector(None, (), matrix, matrix, (band, band))
+    spectrum = np.fft.fft2(np.random.default_rng(0).normal(size=(2, 3, samples, samples)))
+    spectrum *= np.hypot(cycles[:, None], cycles) < 0.4 * samples
+    waves = np.exp(2j * np.pi * np.arange(pixels)[:, None] * cycles / period) / samples
+    waves = (np.sinc(fill.numpy()[:, None, None] * cycles / period) * waves)[:, None]
+    light = torch.from_numpy(1 + np.fft.ifft2(spectrum).real).float().view(2, 1, 3, -1)
+    frames, steps = detector.read(light, slice(0, 3))
+    assert len(band) > 4
+    assert relative(frames.view(2, 3, pixels, pixels), 1 + (waves @ spectrum @ waves.mT).real) < 1e-3
+    slopes = torch.rand_like(frames)
+    assert relative((detector.spread(slopes, slice(0, 3), steps) * light).sum(), (slopes * frames).sum()) < 1e-5
 
 
 def test_the_detector_s_and_the_stray_light_s_gradients_equal_autograd():

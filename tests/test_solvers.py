@@ -22,6 +22,11 @@ from fpinv.solvers.lbfgs import BatchedLBFGS
 CHOICES = [{"prior": name} for name in ("tv", "glow", "denoiser", "dip")] + [{"method": "copram"}]
 
 
+def test_an_image_with_no_pixels_is_refused():
+    with pytest.raises(fpinv.InputError, match="an image must be"):
+        fpinv.simulate(np.zeros((64, 0)), "faces")
+
+
 def test_lbfgs_solves_each_item_of_a_batch():
     point, targets = torch.zeros(3, 2, requires_grad=True), torch.tensor([1.0, -0.5, 1.5])
     optimiser = BatchedLBFGS([point], 60)

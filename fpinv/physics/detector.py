@@ -6,14 +6,63 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+# Along a wide frame, a pixel reads only the samples near it. Its interpolation fades between these distances.
+WIDE_SAMPLES, FADING, REACH = 240, 8, 24
+BLOCK_PX = 48
 
-def pixel_apertures(fill: Tensor, pixels: int, period: int, samples: int) -> Tensor:
+Band = tuple[tuple[slice, slice], ...]  # blocks of a matrix, as pixels and samples, outside which it is zero
+WHOLE: Band = ((slice(None), slice(None)),)
+
+
+def pixel_apertures(fill: Tensor, pixels: int, period: int, samples: int) -> tuple[Tensor, Band]:
     """The matrix (batch, pixels, samples) that takes a band-limited line of `samples` over `period` pixels to its
     means over the first `pixels`. Each is sensitive over the share `fill` (batch,) of its width."""
-    cycles = torch.arange(samples // 2 + 1, device=fill.device)
-    turns = (torch.arange(pixels, device=fill.device)[:, None] * cycles) % period
+    cycles, places = torch.arange(samples // 2 + 1, device=fill.device), torch.arange(pixels, device=fill.device)
+    turns = (places[:, None] * cycles) % period
     waves = torch.polar(torch.ones_like(turns, dtype=fill.dtype), turns * (-2 * torch.pi / period))
-    return torch.fft.irfft(torch.sinc(fill[:, None, None] * cycles / period) * waves, samples)
+    matrix = torch.fft.irfft(torch.sinc(fill[:, None, None] * cycles / period) * waves, samples)
+    if samples < WIDE_SAMPLES:
+        return matrix, WHOLE
+    gaps = torch.arange(samples, device=fill.device) - places[:, None] * (samples / period)
+    distances = ((gaps + samples / 2) % samples - samples / 2).abs()
+    fading = torch.cos(((distances - FADING) / (REACH - FADING)).clamp(0, 1) * (torch.pi / 2)) ** 2
+    return matrix * fading, _band(pixels, period, samples) if fill.is_cpu else WHOLE
+
+
+def _band(pixels: int, period: int, samples: int) -> Band:
+    blocks = []
+    for start in range(0, pixels, BLOCK_PX):
+        stop = min(start + BLOCK_PX, pixels)
+        low, high = start * samples // period + 1 - REACH, (stop - 1) * samples // period + 1 + REACH
+        if high - low >= samples:
+            return WHOLE
+        for turn in (-samples, 0, samples):  # the line is periodic
+            if (first := max(low + turn, 0)) < (last := min(high + turn, samples)):
+                blocks.append((slice(start, stop), slice(first, last)))
+    return tuple(blocks)
+
+
+def _product(matrix: Tensor, band: Band, images: Tensor, axis: int) -> Tensor:
+    """A `matrix` (batch, new, old) times images (batch, count, rows, columns), along their `axis`: 2 or 3."""
+    if axis == 3:
+        lines = images.flatten(1, 2)
+        if band == WHOLE:
+            return (lines @ matrix.mT).unflatten(1, images.shape[1:3])
+        out = lines.new_zeros(*lines.shape[:2], matrix.shape[1])
+        for new, old in band:
+            out[..., new].baddbmm_(lines[..., old], matrix[:, new, old].mT.expand(len(lines), -1, -1))
+        return out.unflatten(1, images.shape[1:3])
+    if band == WHOLE:
+        return matrix[:, None] @ images
+    matrices, planes = matrix[:, None].expand(*images.shape[:2], -1, -1).flatten(0, 1), images.flatten(0, 1)
+    out = planes.new_zeros(len(planes), matrix.shape[1], planes.shape[2])
+    for new, old in band:
+        out[:, new].baddbmm_(matrices[:, new, old], planes[:, old])
+    return out.unflatten(0, images.shape[:2])
+
+
+def _transposed(band: Band) -> Band:
+    return tuple((samples, pixels) for pixels, samples in band)
 
 
 @dataclass(frozen=True)
@@ -24,6 +73,7 @@ class Detector:
     spans: tuple[tuple[int, int], ...] = ()  # with `mix`: the range of windows outside which a frame has none
     down: Tensor | None = None  # (batch, rows, samples), from `pixel_apertures`
     across: Tensor | None = None  # (batch, columns, samples)
+    bands: tuple[Band, Band] = (WHOLE, WHOLE)  # of those two
 
     def windows_of(self, frames: slice) -> slice:
         if self.mix is None:
@@ -52,10 +102,10 @@ class Detector:
         if self.mix is not None:
             intensities = self.mix[:, None, frames, self.windows_of(frames)] @ intensities
         if self.down is not None and self.across is not None:
-            lines = intensities.view(len(intensities), -1, self.across.shape[2])
-            narrowed = (lines @ self.across.mT).view(len(lines), -1, self.down.shape[2], self.across.shape[1])
-            steps += [lines, narrowed]
-            intensities = (self.down[:, None] @ narrowed).view(*intensities.shape[:3], -1)
+            images = intensities.view(len(intensities), -1, self.down.shape[2], self.across.shape[2])
+            narrowed = _product(self.across, self.bands[1], images, 3)
+            steps += [images, narrowed]
+            intensities = _product(self.down, self.bands[0], narrowed, 2).view(*intensities.shape[:3], -1)
         return intensities, steps
 
     def spread(self, slopes: Tensor, frames: slice, steps: list[Tensor], gradient: "Detector | None" = None) -> Tensor:
@@ -63,11 +113,11 @@ class Detector:
         the sum of `slopes` times the frames."""
         if self.down is not None and self.across is not None:
             images = slopes.view(len(slopes), -1, self.down.shape[1], self.across.shape[1])
-            narrowed = (self.down.mT[:, None] @ images).flatten(1, 2)
+            narrowed = _product(self.down.mT, _transposed(self.bands[0]), images, 2)
             if gradient and gradient.down is not None and gradient.across is not None:
                 gradient.down.add_((images @ steps[2].mT).sum(1))
-                gradient.across.add_(narrowed.mT @ steps[1])
-            slopes = (narrowed @ self.across).view(*slopes.shape[:3], -1)
+                gradient.across.add_(narrowed.flatten(1, 2).mT @ steps[1].flatten(1, 2))
+            slopes = _product(self.across.mT, _transposed(self.bands[1]), narrowed, 3).view(*slopes.shape[:3], -1)
         if self.mix is not None:
             windows = self.windows_of(frames)
             if gradient and gradient.mix is not None:

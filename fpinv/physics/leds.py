@@ -221,13 +221,13 @@ class MicroscopeModel:
             gains = gains * self.exposures[:, windows.frames].sqrt()
         else:
             mix = mix * self.exposures[:, windows.frames, None]
-        down = across = None
+        detector = Detector(mix, windows.spans)
         if grids.samples:
-            down, across = (
+            (down, down_band), (across, across_band) = (
                 pixel_apertures(self.fill, *each) for each in zip(grids.frame, grids.grid, grids.samples, strict=True)
             )
+            detector = replace(detector, down=down, across=across, bands=(down_band, across_band))
         passed = self.pupils(offsets[0], offsets[1], gains, blur[..., None])
-        detector = Detector(mix, windows.spans, down, across)
         return Optics(grids.shape, grids.grid, grids.frame, torch.stack(corners, 2), passed, detector)
 
     def pupils(self, down: Tensor, across: Tensor, gains: Tensor, blur: Tensor | float) -> Tensor:

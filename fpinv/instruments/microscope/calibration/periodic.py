@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from fpinv.instruments.microscope.calibration.search import Found, calibrate
+from fpinv.instruments.microscope.calibration.search import Found, calibrate, calibrate_outer
+from fpinv.instruments.microscope.estimator.brightness import in_stated_unit
 from fpinv.instruments.microscope.estimator.estimate import Estimate
-from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, LIGHT, PUPIL
+from fpinv.instruments.microscope.estimator.flaws import BRIGHTNESS, EVERYTHING, LIGHT, PUPIL
 from fpinv.instruments.microscope.estimator.free_field import descended, with_sharp_edge
 from fpinv.instruments.microscope.estimator.scene import Scene
 from fpinv.instruments.microscope.estimator.schedule import INNER, NEAR, OPENING, OUTER, OVERLAPPING, Schedule
@@ -40,10 +41,13 @@ def fit_periodic(
     )
     best = Found(exact, changed=False)
     if may_change and not monitor.interrupted and min(left, Residuals.within(exact, NEAR).surely_left()) > EXPLAINED:
-        best = _best_of_rivals(exact, calibrate(scene, stated, schedule, monitor), schedule, monitor)
+        best = _best_of_rivals(exact, calibrate(scene, stated, schedule, monitor, outer=False), schedule, monitor)
     if quiet and left < 2 * Residuals.within(best.estimate, OVERLAPPING).surely_left():
         return Found(first, changed=False, free_field=field)
-    return replace(best, estimate=schedule.run(best.estimate, OUTER, LIGHT, monitor))
+    estimate = (
+        in_stated_unit(calibrate_outer(best.estimate, EVERYTHING, schedule, monitor)) if best.changed else best.estimate
+    )
+    return replace(best, estimate=schedule.run(estimate, OUTER, LIGHT, monitor))
 
 
 def _fit_freely(

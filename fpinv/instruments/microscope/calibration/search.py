@@ -64,9 +64,15 @@ def calibrate(
     estimate = opened(scene, start.stated(stated), MARGIN_PX, start.flaws, BRIGHTNESS, schedule, monitor, "calibrating")
     free = set(EVERYTHING) - set(start.held)
     estimate = schedule.run(estimate, CALIBRATING, free, monitor, "calibrating")
-    if outer and len(estimate.frames(NEAR)) < len(estimate.frames()):
-        estimate = schedule.run(estimate, CALIBRATING_OUTER, free - {"fill"}, monitor, "calibrating")
+    estimate = calibrate_outer(estimate, free, schedule, monitor) if outer else estimate
     return Found(in_stated_unit(with_dark_level(estimate, schedule, monitor)), start.orientation)
+
+
+def calibrate_outer(estimate: Estimate, free: Collection[str], schedule: Schedule, monitor: Monitor) -> Estimate:
+    """With the frames far from the axis, if there are any."""
+    if len(estimate.frames(NEAR)) == len(estimate.frames()):
+        return estimate
+    return schedule.run(estimate, CALIBRATING_OUTER, set(free) - {"fill"}, monitor, "calibrating")
 
 
 def refocus(scene: Scene, known: MicroscopeModel, schedule: Schedule, monitor: Monitor) -> Found:

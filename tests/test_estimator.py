@@ -10,6 +10,8 @@ from scipy import ndimage
 import fpinv
 from benchmarks import literal
 from fpinv.devices import CPU
+from fpinv.instruments.microscope.calibration import field_map
+from fpinv.instruments.microscope.calibration.brightfield import Alignment
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT
@@ -106,6 +108,19 @@ def test_light_that_would_converge_turns_the_phase_s_sign():
     assert "sign was turned" in result.notes[0]
     assert result.summary["calibration"]["wavefront_radius_mm"] == pytest.approx(60, rel=0.3)
     assert np.corrcoef(result.phase.ravel(), middle(phase).ravel())[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(("scatter", "turned"), [(0.05, True), (3, False)])
+def test_only_probes_that_agree_turn_the_phase_s_sign(stain, monkeypatch, scatter, turned):
+    def probe(self, cleaner, region):
+        """As if the light converged from twice as near as the LEDs are; the corners' errors are a shear."""
+        x, y = (1e-5 + self.microscope.curvature) * self.places([region])[0]
+        pose = torch.stack([x + scatter * y, y + scatter * x, 0 * x, 0 * x])[None]
+        return Alignment("as given", {"pose": pose, "defocus": torch.zeros(1), "phase": 0 * self.microscope.phase}, 1)
+
+    monkeypatch.setattr(field_map, "PROBE_PX", 16)
+    monkeypatch.setattr(field_map.FieldMap, "_probe", probe)
+    assert ("sign was turned" in str(solve(capture_of(stain), steps=2).notes)) == turned
 
 
 def test_frames_that_alias(stain):

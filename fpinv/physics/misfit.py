@@ -221,7 +221,7 @@ class Misfit:
         optics, parts = self.optics, []
         gradient = any(wanted is not None for wanted in (by_spectrum, by_pupils, by_background, *by_detector))
         width = None if self._sparse is None else 1 + optics.pupils.shape[3] // 6  # calls cost more than the cache
-        detector = Detector(by_detector[0], (), *by_detector[1:]) if by_detector else None
+        detector = Detector(by_detector[0], (), by_detector[1], by_detector[2]) if by_detector else None
         for frames in optics.chunks(spectrum.shape[0] * spectrum.shape[1], width):
             windows = optics.detector.windows_of(frames)
             crops, pupils = optics.crop(spectrum, windows), optics.pupils[:, None, windows]

@@ -24,6 +24,7 @@ from fpinv.physics.optics import extend_into_margin
 from fpinv.result import Result
 
 PATCH_PX, WHOLE_PATCH_PX = 128, 160  # calibration takes a patch of the first side from frames beyond the second
+SURELY = 4  # standard errors by which light must converge, before the phase's sign is turned for it
 DRIFTED = 0.2  # of what the last time's field leaves of a frame, that is taken for its variance
 
 
@@ -119,8 +120,11 @@ class Search:
         field_map = stated.through(model, region)
         if job.monitor.interrupted or (measured := field_map.refined(self.cleaner, region)) is field_map:
             return found, field_map
-        heights = 1000 * (leds.height_mm or 100) * float(measured.microscope.curvature)
-        return replace(found, inverted=heights < -0.5), measured
+        curvature = float(measured.microscope.curvature)
+        converges = 1000 * (leds.height_mm or 100) * curvature < -0.5
+        if converges and curvature > -SURELY * measured.curvature_error:
+            return found, field_map
+        return replace(found, inverted=converges), measured
 
     @property
     def light(self) -> tuple[str, ...]:

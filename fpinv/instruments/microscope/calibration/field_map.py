@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from fpinv.calibration import Channel
 from fpinv.capture import Region
@@ -26,9 +27,8 @@ TRUSTED = 0.6  # of the share that the first probe explains
 class FieldMap:
     microscope: MicroscopeModel  # at the middle
     size: tuple[int, int]
-    pupil_terms: Tensor | None = (
-        None  # (3, modes): the pupil phase's change with x, with y and with r^2, in millimetres
-    )
+    pupil_terms: Tensor | None = None  # (3, modes): the pupil phase's change with x, y and r^2, in millimetres
+    curvature_error: float = math.inf  # the standard error, per micrometre, of a curvature that probes have measured
 
     @classmethod
     def of(cls, channel: Channel, size: tuple[int, int], device: torch.device) -> "FieldMap":
@@ -107,7 +107,8 @@ class FieldMap:
             terms = torch.linalg.pinv(_terms(places / half) - _terms(start / half), rtol=0.02) @ changes["phase"]
             terms = terms * (1000 / half) ** terms.new_tensor([[1], [1], [2]])
             curvature = found.microscope.curvature + curvatures.quantile(0.5)
-            found = replace(self, pupil_terms=terms if ring == rings - 1 else None).through(
+            error = _slope_error(places - start, -changes["pose"][:, :2], curvatures.quantile(0.5))
+            found = replace(self, pupil_terms=terms if ring == rings - 1 else None, curvature_error=error).through(
                 replace(local, curvature=curvature), home
             )
         return found
@@ -120,3 +121,10 @@ class FieldMap:
 def _terms(places: Tensor) -> Tensor:
     """(count, 2) to x, y and r^2: (count, 3)."""
     return torch.cat([places, places.square().sum(1, keepdim=True)], 1)
+
+
+def _slope_error(places: Tensor, tilts: Tensor, slope: Tensor) -> float:
+    """The standard error of the `slope` () of `tilts` against `places`, both (count, 2) and measured from a probe that
+    is as noisy as the others."""
+    places, left = (pad(each, (0, 0, 0, 1)) for each in (places, tilts - slope * places))
+    return float((left.var(0).sum() / (left.numel() - 3) / places.var(0).sum()).sqrt())

@@ -112,14 +112,14 @@ def test_light_that_would_converge_turns_the_phase_s_sign():
 
 @pytest.mark.parametrize(("scatter", "turned"), [(0.05, True), (3, False)])
 def test_only_probes_that_agree_turn_the_phase_s_sign(stain, monkeypatch, scatter, turned):
-    def probe(self, cleaner, region):
+    def probe(self, cleaner, region, _):
         """As if the light converged from twice as near as the LEDs are; the corners' errors are a shear."""
         x, y = (1e-5 + self.microscope.curvature) * self.places([region])[0]
         pose = torch.stack([x + scatter * y, y + scatter * x, 0 * x, 0 * x])[None]
         return Alignment("as given", {"pose": pose, "defocus": torch.zeros(1), "phase": 0 * self.microscope.phase}, 1)
 
     monkeypatch.setattr(field_map, "PROBE_PX", 16)
-    monkeypatch.setattr(field_map.FieldMap, "_probe", probe)
+    monkeypatch.setattr(field_map.FieldMap, "_probed", probe)
     assert ("sign was turned" in str(solve(capture_of(stain), steps=2).notes)) == turned
 
 

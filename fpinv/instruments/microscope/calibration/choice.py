@@ -1,6 +1,7 @@
 """How much of a capture's microscope is to be found, and on which part of the field."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from fpinv.calibration import Channel
 from fpinv.capture import Region
 from fpinv.instruments.microscope.calibration.field_map import FieldMap
 from fpinv.instruments.microscope.calibration.periodic import fit_periodic
+from fpinv.instruments.microscope.calibration.probes import by_alignment, by_fit
 from fpinv.instruments.microscope.calibration.search import Found, calibrate, fit_specimen, margin_for, refocus
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.estimator.estimate import Estimate
@@ -24,6 +26,7 @@ from fpinv.physics.optics import extend_into_margin
 from fpinv.result import Result
 
 PATCH_PX, WHOLE_PATCH_PX = 128, 160  # calibration takes a patch of the first side from frames beyond the second
+SURE_ENOUGH = 0.15  # of the LEDs' own curvature: a standard error that tiles can bear
 SURELY = 4  # standard errors by which light must converge, before the phase's sign is turned for it
 DRIFTED = 0.2  # of what the last time's field leaves of a frame, that is taken for its variance
 
@@ -118,13 +121,27 @@ class Search:
             curvature=torch.full_like(model.na, surface.curvature),
         )
         field_map = stated.through(model, region)
-        if job.monitor.interrupted or (measured := field_map.refined(self.cleaner, region)) is field_map:
+        if job.monitor.interrupted or (measured := self._measured(field_map, found, region)) is field_map:
             return found, field_map
         curvature = float(measured.microscope.curvature)
-        converges = 1000 * (leds.height_mm or 100) * curvature < -0.5
+        converges = curvature < -self._own_curvature / 2
         if converges and curvature > -SURELY * measured.curvature_error:
             return found, field_map
         return replace(found, inverted=converges), measured
+
+    def _measured(self, guessed: FieldMap, found: Found, home: Region) -> FieldMap:
+        """Tiles take their angles from the map, while a whole field goes on to fit its curvature."""
+        aligned = guessed.refined(self.cleaner, home, by_alignment)
+        if self.whole or aligned.curvature_error < SURE_ENOUGH * self._own_curvature:
+            return aligned
+        light, schedule = even_light(found.estimate), self.schedule(found.estimate.scene.size)
+        probe = partial(by_fit, light=light, schedule=schedule, monitor=self.job.monitor)
+        return min(aligned, guessed.refined(self.cleaner, home, probe), key=lambda each: each.curvature_error)
+
+    @property
+    def _own_curvature(self) -> float:
+        """Of a bare LED's light, per micrometre."""
+        return 1e-3 / (self.known.setup.microscope[1].height_mm or 100)
 
     @property
     def light(self) -> tuple[str, ...]:

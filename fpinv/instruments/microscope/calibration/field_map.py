@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 from fpinv.calibration import Channel
 from fpinv.capture import Region
 from fpinv.devices import repeated
-from fpinv.instruments.microscope.calibration.brightfield import Alignment, align
+from fpinv.instruments.microscope.calibration.brightfield import Alignment
+from fpinv.instruments.microscope.calibration.probes import Probe
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.patches import patch_of
 from fpinv.physics.leds import MicroscopeModel
@@ -71,12 +72,12 @@ class FieldMap:
         terms = replace(self.microscope, phase=self.pupil_terms).conjugated().phase
         return replace(self, microscope=self.microscope.conjugated(), pupil_terms=terms)
 
-    def refined(self, cleaner: Cleaner, home: Region) -> "FieldMap":
-        """Align the bright field in rings of small patches, from the calibrated one outwards. Where too few of them
-        hold enough detail, the map stays as it was."""
+    def refined(self, cleaner: Cleaner, home: Region, probe: Probe) -> "FieldMap":
+        """Probe rings of small patches, from the calibrated one outwards. Where too few of them hold enough
+        detail, the map stays as it was."""
         side, (row, column) = min(PROBE_PX, *self.size), cleaner.specimen
         furthest = max(row, column, self.size[0] - row, self.size[1] - column) - side / 2
-        if furthest < side / 2 or not (first := self._probe(cleaner, cleaner.patch(side))):
+        if furthest < side / 2 or not (first := self._probed(cleaner, cleaner.patch(side), probe)):
             return self
         bend = max(abs(float(self.microscope.curvature)), 1e-3 / (cleaner.capture.setup.microscope[1].height_mm or 100))
         reach = FIRST_REACH * self.microscope.widest_na / (bend * self.microscope.pixel_um)
@@ -90,11 +91,11 @@ class FieldMap:
             radius = furthest / GROWTH ** (rings - 1 - ring)
             corners = [(row + down, column + across) for down in (-radius, radius) for across in (-radius, radius)]
             probes = [
-                (region, probe)
+                (region, each)
                 for region in (patch_of(self.size, side, corner) for corner in corners)
                 if (self.places([region]) - start).norm() > radius * self.microscope.pixel_um / 3
-                and (probe := found._probe(cleaner, region))
-                and probe.explained > TRUSTED * first.explained
+                and (each := found._probed(cleaner, region, probe))
+                and each.explained > TRUSTED * first.explained
             ]
             if len(probes) < 3:
                 break
@@ -113,9 +114,8 @@ class FieldMap:
             )
         return found
 
-    def _probe(self, cleaner: Cleaner, region: Region) -> Alignment | None:
-        frames = cleaner.scene([region], self.microscope.na.device).amplitudes[0].square()
-        return next(iter(align(frames, self.at([region]), 1, False)[1:]), None)
+    def _probed(self, cleaner: Cleaner, region: Region, probe: Probe) -> Alignment | None:
+        return probe(cleaner.scene([region], self.microscope.na.device), self.at([region]))
 
 
 def _terms(places: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ OVERLAPPING = 1.75  # the bright field, and the dark-field frames that overlap i
 OPENING = (Stage(BRIGHT, 10),)
 TRIAL = (Stage(BRIGHT, 7), Stage(BRIGHT, 7))
 FOCUSING = (Stage(BRIGHT, 10), Stage(BRIGHT, 14), Stage(BRIGHT, 20))
+PROBING = (Stage(BRIGHT, 12), Stage(OVERLAPPING, 14))
 CALIBRATING = (Stage(BRIGHT, 12), Stage(BRIGHT, 12), Stage(NEAR, 20, 4))
 CALIBRATING_OUTER = (Stage(ALL, 15),)
 INNER = (Stage(BRIGHT, 14, 3), Stage(OVERLAPPING, 22, 3))

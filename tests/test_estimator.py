@@ -1,6 +1,7 @@
 """What a lab's microscope has and an ideal one lacks, simulated by code that shares nothing with the solver."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,9 +13,11 @@ from benchmarks import literal
 from fpinv.devices import CPU
 from fpinv.instruments.microscope.calibration import field_map
 from fpinv.instruments.microscope.calibration.brightfield import Alignment
+from fpinv.instruments.microscope.calibration.probes import by_fit
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.estimator.estimate import Estimate
 from fpinv.instruments.microscope.estimator.flaws import LIGHT
+from fpinv.instruments.microscope.estimator.schedule import Schedule
 from fpinv.instruments.microscope.levelling import surface_of, thumbnail
 from fpinv.physics.leds import MicroscopeModel
 from fpinv.solvers.driver import Monitor
@@ -268,6 +271,15 @@ def patterned(field, microscope):
     sums = np.array([np.tensordot(level, frames[each], 1) for each, level in zip(patterns, levels, strict=True)])
     leds = {"patterns": [each.tolist() for each in patterns], "pattern_brightness": [list(each) for each in levels]}
     return fpinv.load(counts(sums, 5000), fpinv.Setup.of(STATED.setup()).changed(leds=leds))
+
+
+def test_short_fits_of_patterns_measure_the_light_s_curvature(monkeypatch):
+    beads = ndimage.gaussian_filter(np.random.default_rng(0).random((864, 864)) > 0.998, 2, output=float)
+    cleaner = Cleaner.of(patterned(curved(np.exp(20j * beads), 100), replace(STATED, whole_bins=False)))
+    flat = field_map.FieldMap(MicroscopeModel.of(cleaner.capture.setup, CPU), cleaner.capture.size)
+    monkeypatch.setattr(field_map, "PROBE_PX", 56)
+    found = flat.refined(cleaner, cleaner.patch(56), partial(by_fit, light={}, schedule=Schedule(), monitor=Monitor()))
+    assert float(found.microscope.curvature) == pytest.approx(1e-5, rel=0.2)
 
 
 def test_patterns_calibrate_themselves_or_take_a_full_capture_s_calibration(stain, morning):

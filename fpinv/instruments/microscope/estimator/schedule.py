@@ -76,7 +76,9 @@ class Schedule:
             cheap = self.large and within <= BRIGHT and 2 * len(estimate.frames(within)) < len(estimate.frames())
             estimate, due = estimate.extend_spectrum(within, monitor), steps * (1 if cheap else self.share)
             going = torch.ones_like(estimate.gain, dtype=torch.bool)
-            for _ in range(math.ceil(rounds * self.share) if due >= LEAST_STEPS or within < ALL else 0):
+            # A sequential pass nearly settles an outer frame, unless several LEDs light it.
+            spared = within == ALL and due < LEAST_STEPS and (estimate.stated.patterns.single or not steps)
+            for _ in range(0 if spared else math.ceil(rounds * self.share)):
                 refined = estimate.refine(within, max(LEAST_STEPS, round(due)), free, monitor, name)
                 estimate = refined if going.all() else mapped(partial(_where, going), refined, estimate)
                 if not (going := going & (estimate.gain > FALLING)).any():

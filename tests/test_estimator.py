@@ -273,6 +273,7 @@ def patterned(field, microscope):
     return fpinv.load(counts(sums, 5000), fpinv.Setup.of(STATED.setup()).changed(leds=leds))
 
 
+@torch.no_grad()
 def test_short_fits_of_patterns_measure_the_light_s_curvature(monkeypatch):
     beads = ndimage.gaussian_filter(np.random.default_rng(0).random((864, 864)) > 0.998, 2, output=float)
     cleaner = Cleaner.of(patterned(curved(np.exp(20j * beads), 100), replace(STATED, whole_bins=False)))

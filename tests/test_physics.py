@@ -163,7 +163,7 @@ def test_a_wide_frame_s_pixels_read_only_the_samples_near_them(pixels, period, s
     light = torch.from_numpy(1 + np.fft.ifft2(spectrum).real).float().view(2, 1, 3, -1)
     frames, steps = detector.read(light, slice(0, 3))
     assert len(band) > 4
-    assert relative(frames.view(2, 3, pixels, pixels), 1 + (waves @ spectrum @ waves.mT).real) < 1e-3
+    assert relative(frames.view(2, 3, pixels, pixels).numpy(), 1 + (waves @ spectrum @ waves.mT).real) < 1e-3
     slopes = torch.rand_like(frames)
     assert relative((detector.spread(slopes, slice(0, 3), steps) * light).sum(), (slopes * frames).sum()) < 1e-5
 

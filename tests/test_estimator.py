@@ -274,10 +274,14 @@ def patterned(field, microscope):
 
 
 @torch.no_grad()
-def test_short_fits_of_patterns_measure_the_light_s_curvature(monkeypatch):
+@pytest.mark.parametrize("corner", [100, np.nan], ids=["black corner", "unmeasured corner"])
+def test_short_fits_of_patterns_measure_the_light_s_curvature(monkeypatch, corner):
     beads = ndimage.gaussian_filter(np.random.default_rng(0).random((864, 864)) > 0.998, 2, output=float)
-    cleaner = Cleaner.of(patterned(curved(np.exp(20j * beads), 100), replace(STATED, whole_bins=False)))
-    flat = field_map.FieldMap(MicroscopeModel.of(cleaner.capture.setup, CPU), cleaner.capture.size)
+    capture = patterned(curved(np.exp(20j * beads), 100), replace(STATED, whole_bins=False))
+    frames = capture.frames.astype(np.float32)
+    frames[:, :56, :56] = corner
+    cleaner = Cleaner.of(replace(capture, frames=frames))
+    flat = field_map.FieldMap(MicroscopeModel.of(capture.setup, CPU), capture.size)
     monkeypatch.setattr(field_map, "PROBE_PX", 56)
     found = flat.refined(cleaner, cleaner.patch(56), partial(by_fit, light={}, schedule=Schedule(), monitor=Monitor()))
     assert float(found.microscope.curvature) == pytest.approx(1e-5, rel=0.2)

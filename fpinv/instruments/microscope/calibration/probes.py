@@ -21,8 +21,12 @@ def by_alignment(scene: Scene, local: MicroscopeModel) -> Alignment | None:
     return next(iter(align(scene.amplitudes[0].square(), local, 1, False)[1:]), None)
 
 
-def by_fit(scene: Scene, local: MicroscopeModel, light: Flaws, schedule: Schedule, monitor: Monitor) -> Alignment:
+def by_fit(
+    scene: Scene, local: MicroscopeModel, light: Flaws, schedule: Schedule, monitor: Monitor
+) -> Alignment | None:
     """For any frames. The flaws of the `light` start as given."""
+    if not scene.in_use.any():
+        return None
     free = (*LIGHT, "pose", *(() if hardly_shows_focus(local, scene) else PUPIL))
     estimate = opened(scene, local, MARGIN_PX, light, LIGHT, schedule, monitor, "calibrating")
     estimate = schedule.run(estimate, PROBING, free, monitor, "calibrating")

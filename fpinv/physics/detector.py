@@ -42,16 +42,19 @@ def _band(pixels: int, period: int, samples: int) -> Band:
     return tuple(blocks)
 
 
-def _product(matrix: Tensor, band: Band, images: Tensor, axis: int) -> Tensor:
-    """A `matrix` (batch, new, old) times images (batch, count, rows, columns), along their `axis`: 2 or 3."""
-    if axis == 3:
-        lines = images.flatten(1, 2)
-        if band == WHOLE:
-            return (lines @ matrix.mT).unflatten(1, images.shape[1:3])
-        out = lines.new_zeros(*lines.shape[:2], matrix.shape[1])
-        for new, old in band:
-            out[..., new].baddbmm_(lines[..., old], matrix[:, new, old].mT.expand(len(lines), -1, -1))
-        return out.unflatten(1, images.shape[1:3])
+def _across(matrix: Tensor, band: Band, images: Tensor) -> Tensor:
+    """A `matrix` (batch, new, columns) times each row of images (batch, count, rows, columns)."""
+    lines = images.flatten(1, 2)
+    if band == WHOLE:
+        return (lines @ matrix.mT).unflatten(1, images.shape[1:3])
+    out = lines.new_zeros(*lines.shape[:2], matrix.shape[1])
+    for new, old in band:
+        out[..., new].baddbmm_(lines[..., old], matrix[:, new, old].mT.expand(len(lines), -1, -1))
+    return out.unflatten(1, images.shape[1:3])
+
+
+def _down(matrix: Tensor, band: Band, images: Tensor) -> Tensor:
+    """A `matrix` (batch, new, rows) times each column of images (batch, count, rows, columns)."""
     if band == WHOLE:
         return matrix[:, None] @ images
     matrices, planes = matrix[:, None].expand(*images.shape[:2], -1, -1).flatten(0, 1), images.flatten(0, 1)
@@ -103,9 +106,9 @@ class Detector:
             intensities = self.mix[:, None, frames, self.windows_of(frames)] @ intensities
         if self.down is not None and self.across is not None:
             images = intensities.view(len(intensities), -1, self.down.shape[2], self.across.shape[2])
-            narrowed = _product(self.across, self.bands[1], images, 3)
+            narrowed = _across(self.across, self.bands[1], images)
             steps += [images, narrowed]
-            intensities = _product(self.down, self.bands[0], narrowed, 2).view(*intensities.shape[:3], -1)
+            intensities = _down(self.down, self.bands[0], narrowed).view(*intensities.shape[:3], -1)
         return intensities, steps
 
     def spread(self, slopes: Tensor, frames: slice, steps: list[Tensor], gradient: "Detector | None" = None) -> Tensor:
@@ -113,11 +116,11 @@ class Detector:
         the sum of `slopes` times the frames."""
         if self.down is not None and self.across is not None:
             images = slopes.view(len(slopes), -1, self.down.shape[1], self.across.shape[1])
-            narrowed = _product(self.down.mT, _transposed(self.bands[0]), images, 2)
+            narrowed = _down(self.down.mT, _transposed(self.bands[0]), images)
             if gradient and gradient.down is not None and gradient.across is not None:
                 gradient.down.add_((images @ steps[2].mT).sum(1))
                 gradient.across.add_(narrowed.flatten(1, 2).mT @ steps[1].flatten(1, 2))
-            slopes = _product(self.across.mT, _transposed(self.bands[1]), narrowed, 3).view(*slopes.shape[:3], -1)
+            slopes = _across(self.across.mT, _transposed(self.bands[1]), narrowed).view(*slopes.shape[:3], -1)
         if self.mix is not None:
             windows = self.windows_of(frames)
             if gradient and gradient.mix is not None:

@@ -1,7 +1,12 @@
-"""Moving the LED panel as a whole."""
+"""The LED panel as a whole: its light's curvature, and its pose."""
 
 import torch
 from torch import Tensor
+
+
+def own_curvature(height_mm: float | None) -> float:
+    """Of a bare LED's light at the sample, per micrometre. Where the height is not stated, a usual one serves."""
+    return 1e-3 / (height_mm or 100)
 
 
 def _on_panel(sines: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from fpinv.physics.leds import MicroscopeModel
+from fpinv.physics.panel import own_curvature
 
 SIDE = 48  # of the thumbnail on which surfaces are fitted
 DEGREE = 8
@@ -112,7 +113,7 @@ def surface_of(planes: Tensor, model: MicroscopeModel, size: tuple[int, int], he
     known, (down, across) = float(model.curvature), (length * model.pixel_um / 2 for length in size)
     glass, wave = _Glass(planes), torch.zeros(DEGREE + 1, DEGREE + 1, dtype=torch.float64)
     wave[2, 0], wave[0, 2] = (math.pi * half**2 / model.wavelength_um for half in (down, across))
-    wave, own = wave.flatten(), 1e-3 / (height_mm or 100)
+    wave, own = wave.flatten(), own_curvature(height_mm)
 
     width = max(1, min(size) * model.pupil_cycles / PERIODS)
 

@@ -23,6 +23,7 @@ from fpinv.instruments.microscope.levelling import surface_of, thumbnail
 from fpinv.job import Job
 from fpinv.physics.leds import Edge
 from fpinv.physics.optics import extend_into_margin
+from fpinv.physics.panel import own_curvature
 from fpinv.result import Result
 
 PATCH_PX, WHOLE_PATCH_PX = 128, 160  # calibration takes a patch of the first side from frames beyond the second
@@ -124,7 +125,7 @@ class Search:
         if job.monitor.interrupted or (measured := self._measured(field_map, found, region)) is field_map:
             return found, field_map
         curvature = float(measured.microscope.curvature)
-        converges = curvature < -self._own_curvature / 2
+        converges = curvature < -own_curvature(leds.height_mm) / 2
         if converges and curvature > -SURELY * measured.curvature_error:
             return found, field_map
         return replace(found, inverted=converges), measured
@@ -132,16 +133,12 @@ class Search:
     def _measured(self, guessed: FieldMap, found: Found, home: Region) -> FieldMap:
         """Tiles take their angles from the map, while a whole field goes on to fit its curvature."""
         aligned = guessed.refined(self.cleaner, home, by_alignment)
-        if self.whole or aligned.curvature_error < SURE_ENOUGH * self._own_curvature:
+        own = own_curvature(self.known.setup.microscope[1].height_mm)
+        if self.whole or aligned.curvature_error < SURE_ENOUGH * own:
             return aligned
         light, schedule = even_light(found.estimate), self.schedule(found.estimate.scene.size)
         probe = partial(by_fit, light=light, schedule=schedule, monitor=self.job.monitor)
         return min(aligned, guessed.refined(self.cleaner, home, probe), key=lambda each: each.curvature_error)
-
-    @property
-    def _own_curvature(self) -> float:
-        """Of a bare LED's light, per micrometre."""
-        return 1e-3 / (self.known.setup.microscope[1].height_mm or 100)
 
     @property
     def light(self) -> tuple[str, ...]:

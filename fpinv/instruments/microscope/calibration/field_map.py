@@ -15,7 +15,7 @@ from fpinv.instruments.microscope.calibration.probes import Probe
 from fpinv.instruments.microscope.cleaning import Cleaner
 from fpinv.instruments.microscope.patches import patch_of
 from fpinv.physics.leds import MicroscopeModel
-from fpinv.physics.panel import moved
+from fpinv.physics.panel import moved, own_curvature
 from fpinv.physics.pupil import DEFOCUS
 
 PROBE_PX = 128
@@ -79,7 +79,7 @@ class FieldMap:
         furthest = max(row, column, self.size[0] - row, self.size[1] - column) - side / 2
         if furthest < side / 2 or not (first := self._probed(cleaner, cleaner.patch(side), probe)):
             return self
-        bend = max(abs(float(self.microscope.curvature)), 1e-3 / (cleaner.capture.setup.microscope[1].height_mm or 100))
+        bend = max(abs(float(self.microscope.curvature)), own_curvature(cleaner.capture.setup.microscope[1].height_mm))
         reach = FIRST_REACH * self.microscope.widest_na / (bend * self.microscope.pixel_um)
         found, rings = self, max(1, 1 + math.ceil(math.log(furthest / reach, GROWTH) - 0.3))
         start, local, half = (
@@ -103,12 +103,12 @@ class FieldMap:
             changes = {
                 name: torch.cat([each.flaws[name] - value for _, each in probes]) for name, value in first.flaws.items()
             }
-            curvatures = -(changes["pose"][:, :2] * (places - start)).sum(1) / (places - start).square().sum(1)
+            gaps, tilts = places - start, -changes["pose"][:, :2]
+            slope = ((tilts * gaps).sum(1) / gaps.square().sum(1)).quantile(0.5)
             changes["phase"][:, DEFOCUS] = changes["defocus"]
             terms = torch.linalg.pinv(_terms(places / half) - _terms(start / half), rtol=0.02) @ changes["phase"]
             terms = terms * (1000 / half) ** terms.new_tensor([[1], [1], [2]])
-            curvature = found.microscope.curvature + curvatures.quantile(0.5)
-            error = _slope_error(places - start, -changes["pose"][:, :2], curvatures.quantile(0.5))
+            curvature, error = found.microscope.curvature + slope, _slope_error(gaps, tilts, slope)
             found = replace(self, pupil_terms=terms if ring == rings - 1 else None, curvature_error=error).through(
                 replace(local, curvature=curvature), home
             )
